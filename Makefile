@@ -3,10 +3,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 LITE2C := $(BIN)/lite2c
+PYTEST := $(BIN)/pytest -n auto --dist worksteal
 
 SHAPES := examples/shapes.tflite
 
-.PHONY: demo test lint generated check-generated bench bench-memory vendor-libs
+.PHONY: demo test test-slow test-all lint generated check-generated bench bench-memory vendor-libs
 
 demo: $(VENV)/installed
 	$(LITE2C) compile $(SHAPES) -o build/shapes
@@ -15,7 +16,13 @@ demo: $(VENV)/installed
 	build/classify examples/samples/triangle.npy
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n auto --dist worksteal $(PYTEST_FLAGS)
+	$(PYTEST) -m 'not slow' $(PYTEST_FLAGS)
+
+# What `make test` leaves out: the corpus, the long sweeps and the matrix of compiler flags.
+test-slow: $(VENV)/installed-dev
+	$(PYTEST) -m slow $(PYTEST_FLAGS)
+
+test-all: test test-slow
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

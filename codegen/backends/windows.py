@@ -114,8 +114,11 @@ def depthwise_lowering(
         "streams": [constant.name for constant in constants],
     }
     if any(axis.before or axis.after for axis in (window.rows, window.columns)):
-        zeros = np.full(window.out_channels, source.zero_point, source.dtype.numpy)
-        constants = (*constants, Constant("padding", zeros))
+        count = window.out_channels + -window.out_channels % 4
+        zeros = np.full(count, source.zero_point, source.dtype.numpy)
+        # Bytes are stored as words, so that they are aligned like the pixels that they stand for.
+        words = zeros.view(np.uint32) if source.dtype.size == 1 else zeros
+        constants = (*constants, Constant("padding", words))
     template, inputs = "portable/split_borders.c.j2", {"in": source}
     return Lowering(
         template, window, inputs, parameters, tuple(constants), channel_block=channel_block

@@ -65,8 +65,8 @@ def render(template: str, /, **context: Any) -> str:
 class Helpers:
     """The shared functions that a model's layers call. Each is rendered once, and only if used."""
 
-    def __init__(self, core: Core) -> None:
-        self.core = core
+    def __init__(self, core: Core, prefix: str) -> None:
+        self.core, self.prefix = core, prefix
         self._names: dict[Hashable, str] = {}
         # Each follows those that it calls.
         self.sources: list[str] = []
@@ -75,12 +75,17 @@ class Helpers:
         """Pulls in `BACKEND/helpers/FILE.c.j2`, given as BACKEND/FILE, and returns its C name.
 
         One with parameters needs a `name` that is unique to them; the first one given is kept.
+        A `FILE.S.j2` is in assembly. Its symbol is external, and so gets the model's prefix.
         """
         key = (path, *sorted(parameters.items()))
         if key not in self._names:
             backend, stem = path.split("/")
-            self._names[key] = name or stem
-            template = f"{backend}/helpers/{stem}.c.j2"
-            source = render(template, name=self._names[key], helper=self, **parameters)
+            template, name = f"{backend}/helpers/{stem}.S.j2", name or stem
+            if files("codegen.templates").joinpath(template).is_file():
+                name = f"{self.prefix}_asm_{name}"
+            else:
+                template = template.replace(".S.", ".c.")
+            self._names[key] = name
+            source = render(template, name=name, helper=self, **parameters)
             self.sources.append(source.strip())
         return self._names[key]

@@ -19,6 +19,7 @@ class SliceArguments:
 
     def __init__(self, layer_calls: Sequence[Call]) -> None:
         self._calls = [call.arguments for call in layer_calls]
+        self._accesses = list(accesses(layer_calls))
 
     def __getitem__(self, name: str) -> Value:
         values = {arguments[name] for arguments in self._calls}
@@ -27,6 +28,15 @@ class SliceArguments:
     def ever(self, *names: str) -> bool:
         """Whether any of these is other than 0 in any call."""
         return any(arguments[name] for arguments in self._calls for name in names)
+
+    def in_words(self, parameter: str) -> bool:
+        """Whether every pixel of this operand is whole, aligned words."""
+        return all(
+            elements * a.dtype.size % 4 == 0
+            for a in self._accesses
+            if a.parameter == parameter
+            for elements in (a.placed.origin, *a.placed.form[2:], *(step for _, step in a.advances))
+        )
 
     def varying(self) -> list[str]:
         return [name for name in self._calls[0] if isinstance(self[name], str)]
@@ -77,7 +87,7 @@ class Functions:
     def __init__(self, symbols: Mapping[Buffer, str], options: Options) -> None:
         self._symbols, self._name = symbols, options.name
         self._distinct: dict[object, Function] = {}
-        self.helpers = Helpers(options.target.core)
+        self.helpers = Helpers(options.target.core, options.name)
 
     @property
     def rendered(self) -> list[Function]:

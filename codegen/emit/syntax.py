@@ -113,18 +113,20 @@ def comment_text(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_ .,:;/()\[\]=+-]", "_", text[:60])
 
 
-def asm_strings(code: str) -> str:
-    """Assembly as adjacent string literals, with its `@` comments turned into C's."""
+def asm_strings(code: str, depth: int = 2) -> str:
+    """Assembly as adjacent string literals, with `@` comments as C's. Capitals are macros."""
     lines = []
     for line in filter(None, map(str.strip, code.splitlines())):
         if line.startswith("@"):
             lines.append(f"/* {line[1:].strip()} */")
+        elif line[0].isupper():
+            lines.append(line)
         elif line.endswith(":"):
             lines.append(f'"{line}\\n"')
         else:
             mnemonic, _, operands = line.partition(" ")
             lines.append('"' + f"  {mnemonic:7} {operands}".rstrip() + '\\n"')
-    return "\n".join(_INDENT * 2 + line for line in lines)
+    return "\n".join(_INDENT * depth + line for line in lines)
 
 
 def reindented(code: str, depth: int = 1) -> str:

@@ -41,10 +41,9 @@ def audit(sources: Mapping[str, str], prefix: str, target: Target) -> list[str]:
     items = [item for unit in units for item in unit.ext]
     vendors = {item.name for item in items if item.coord.file.endswith(tuple(_stand_ins()))}
     violations += _foreign_symbols(items, prefix, vendors)
-    graphs = {
-        i.name for i in items if (getattr(i, "name", None) or "").startswith(f"{prefix}_graph_")
-    }
-    violations += _bad_calls(items, _LIBRARY | vendors | graphs)
+    names = (getattr(item, "name", None) or "" for item in items)
+    not_in_c = {name for name in names if name.startswith((f"{prefix}_graph_", f"{prefix}_asm_"))}
+    violations += _bad_calls(items, _LIBRARY | vendors | not_in_c)
     violations += _bad_types(units)
     return list(dict.fromkeys(violations))
 

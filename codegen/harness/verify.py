@@ -10,7 +10,7 @@ from codegen.harness.audit import audit
 from codegen.harness.compare import difference, is_mixed
 from codegen.harness.stimuli import stimuli
 from codegen.harness.taps import Observation, Taps
-from codegen.harness.workspace import Case, Execution, Record, workspace
+from codegen.harness.workspace import Case, Execution, Record, Workspace, workspace
 from codegen.ir import Array, Op
 from codegen.kernel import Candidate
 from codegen.ops import OPERATORS
@@ -52,28 +52,40 @@ class Verification:
 
 
 def verify(build: Build, cases: Mapping[str, Case]) -> Verification:
+    with workspace(build, sanitize=True) as space:
+        result, tapped = _tapped(build, cases, space)
+        plain = space.execute(space.link_plain(), list(cases.values()))
+    result.faults += audit(build.sources, build.options.name, build.options.target)
+    if tapped.crash is None:
+        result.faults += _untapped_faults(tuple(cases), tapped, plain)
+    # A loop or a branch is one call above, so each body is also run as a model of its own.
+    for body in (body for bodies in build.analysis.bodies.values() for body in bodies):
+        inner = verify(build_from(body), stimuli(body.graph))
+        result.layers += inner.layers
+        result.faults += inner.faults
+    return result
+
+
+def verify_layers(build: Build, cases: Mapping[str, Case]) -> Verification:
+    """The part of `verify` that needs one build: the layers, the outputs and the bytes moved."""
+    with workspace(build, sanitize=True) as space:
+        return _tapped(build, cases, space)[0]
+
+
+def _tapped(
+    build: Build, cases: Mapping[str, Case], space: Workspace
+) -> tuple[Verification, Execution]:
     """Each layer's reference starts from the inputs that the C really had, so a fault shows in
     the layer that has it and in no later one."""
-    taps, inputs = Taps(build.plan), list(cases.values())
-    with workspace(build, sanitize=True) as space:
-        program = space.link_watched("tapping", copies_late=True, trace=taps.trace)
-        tapped = space.execute(program, inputs, taps.size)
-        plain = space.execute(space.link_plain(), inputs)
-
-    judge = _Judge(build, tuple(cases))
-    judge.result.faults += audit(build.sources, build.options.name, build.options.target)
+    taps, judge = Taps(build.plan), _Judge(build, tuple(cases))
+    program = space.link_watched("tapping", copies_late=True, trace=taps.trace)
+    tapped = space.execute(program, list(cases.values()), taps.size)
     for (name, case), record in zip(cases.items(), tapped.records, strict=False):
         judge.compare(name, case, taps.observe(record.hook_data), record)
     judge.note_crash(tapped, taps)
     if tapped.crash is None:
-        judge.result.faults += _untapped_faults(tuple(cases), tapped, plain)
         _judge_traffic(build, tapped.records[-1], judge.result)
-    # A loop or a branch is one call above, so each body is also run as a model of its own.
-    for body in (body for bodies in build.analysis.bodies.values() for body in bodies):
-        inner = verify(build_from(body), stimuli(body.graph))
-        judge.result.layers += inner.layers
-        judge.result.faults += inner.faults
-    return judge.result
+    return judge.result, tapped
 
 
 def _judge_traffic(build: Build, record: Record, result: Verification) -> None:

@@ -34,6 +34,10 @@ _SANITIZERS = (
 )
 
 
+# Start-up code runs before there is a stack or an FPU for a firmware's instrumentation to use.
+_UNINSTRUMENTED = ("-fno-stack-protector", "-fno-lto")
+
+
 class Measurement(NamedTuple):
     """`struct board_measurement`."""
 
@@ -82,10 +86,13 @@ class Workspace:
             self._copy_board_file(header, header)
         self._copy_board_file(f"{board}.c", "board.c")
         if emulator:
-            self._copy_board_file("emulated.h", "emulated.h")
+            for header in ("emulated.h", "instrumented.h"):
+                self._copy_board_file(header, header)
             self._copy_board_file("emulated.ld", "board.ld")
             self._render("memory.ld", "memory.ld", emulator=emulator)
             self._flags.append(f"-DCOUNTER_ADDRESS={emulator.counter_address:#x}u")
+            traps = "-mno-unaligned-access" in self._target.toolchain.flags
+            self._flags.append(f"-DTRAPS_UNALIGNED={traps:d}")
             self._link_flags += ["-nostartfiles", "-Tboard.ld", "-Wl,--gc-sections"]
         elif sanitize and tools.has_sanitizers(self._target):
             self._sanitizers = _SANITIZERS
@@ -216,6 +223,8 @@ class Workspace:
             self._objects[source] = f"{source}.o"
             is_as_shipped = source in (f"model/{self._name}.c", "plain-model.c")
             flags = [*self._flags, *(() if is_as_shipped else self._sanitizers)]
+            if source == "board.c" and self._target.emulator:
+                flags += _UNINSTRUMENTED
             tools.run_compiler(
                 self._target, [*flags, "-c", source, "-o", f"{source}.o"], self.folder
             )

@@ -17,6 +17,9 @@
 #endif
 
 typedef char int_has_32_bits_or_more[sizeof(int) >= 4 ? 1 : -1];
+#if (-1 >> 1) != -1
+#error "This needs >> to keep the sign of a negative value"
+#endif
 
 static inline int first_failure(int earlier, int later)
 {

@@ -78,7 +78,7 @@ static void run_stem(const int8_t *in, int8_t *out, const uint32_t *weights, uin
         for (int x = 0; x < 16; x++) {
             const int left = x * 2 - 1;
             if (top >= 0 && top <= in_rows - 5 && left >= 0 && left <= 27) {
-#pragma GCC unroll 16
+                UNROLL(16)
                 for (int ky = 0; ky < 5; ky++) {
                     memcpy(&patch[ky * 5], &in[(top + ky) * 32 + left], 5);
                 }
@@ -95,27 +95,28 @@ static void run_stem(const int8_t *in, int8_t *out, const uint32_t *weights, uin
             }
             widen(&lanes[lane], patch, 28);
             if (++lane == 3) {
-                tile3_stem(lanes, weights, out, 12);
+                shapes_asm_tile3_stem(lanes, weights, out, 12);
                 out += 36;
                 lane = 0;
             }
         }
     }
     for (int i = 0; i < lane; i++, out += 12) {
-        tile1_stem(&lanes[i], weights, out, 12);
+        shapes_asm_tile1_stem(&lanes[i], weights, out, 12);
     }
 }
 
 /* spatial: DEPTHWISE_CONV_2D, relu. 1x16x16x12 and 1x3x3x12 -> 1x16x16x12 */
 static void run_spatial(const int8_t *in, int8_t *out, const uint32_t *weights,
-    const int8_t *padding, int in_rows, int pad_top)
+    const uint32_t *padding, int in_rows, int pad_top)
 {
     const int top = 0 - pad_top;
     for (int x = 0; x < 16; x++) {
         const int left = x - 1;
         if (top >= 0 && top <= in_rows - 3 && left >= 0 && left <= 13) {
             const int more = 13 - left;
-            interior_spatial(&in[top * 192 + left * 12], weights, &out[x * 12], 12, more + 1);
+            shapes_asm_interior_spatial(&in[top * 192 + left * 12], weights, &out[x * 12], 12,
+                more + 1);
             x += more;
         } else {
             const int8_t *taps[9];
@@ -123,10 +124,10 @@ static void run_spatial(const int8_t *in, int8_t *out, const uint32_t *weights,
                 for (int kx = 0; kx < 3; kx++) {
                     taps[ky * 3 + kx] = (unsigned)(top + ky) < (unsigned)in_rows &&
                         (unsigned)(left + kx) < (unsigned)16 ?
-                        &in[(top + ky) * 192 + (left + kx) * 12] : padding;
+                        &in[(top + ky) * 192 + (left + kx) * 12] : (const int8_t *)padding;
                 }
             }
-            border_spatial(taps, weights, &out[x * 12], 12);
+            shapes_asm_border_spatial(taps, weights, &out[x * 12], 12);
         }
     }
 }
@@ -138,13 +139,13 @@ static void run_mix(const int8_t *in, int8_t *out, const uint32_t *weights, uint
     for (int x = 0; x < 16; x++) {
         widen(&lanes[lane], &in[x * 12], 12);
         if (++lane == 3) {
-            tile3_mix(lanes, weights, out, 12);
+            shapes_asm_tile3_mix(lanes, weights, out, 12);
             out += 36;
             lane = 0;
         }
     }
     for (int i = 0; i < lane; i++, out += 12) {
-        tile1_mix(&lanes[i], weights, out, 12);
+        shapes_asm_tile1_mix(&lanes[i], weights, out, 12);
     }
 }
 
@@ -184,14 +185,14 @@ static void run_reduce(const int8_t *in, int8_t *out, const uint32_t *weights, u
                 }
             }
             if (++lane == 3) {
-                tile3_reduce(lanes, weights, out, 16);
+                shapes_asm_tile3_reduce(lanes, weights, out, 16);
                 out += 48;
                 lane = 0;
             }
         }
     }
     for (int i = 0; i < lane; i++, out += 16) {
-        tile1_reduce(&lanes[i], weights, out, 16);
+        shapes_asm_tile1_reduce(&lanes[i], weights, out, 16);
     }
 }
 
@@ -213,7 +214,7 @@ static void run_squeeze(const int8_t *in, int8_t *out)
 /* excite: CONV_2D, relu6. 1x1x1x16 and 16x1x1x16 -> 1x1x1x16 */
 static void run_excite(const int8_t *in, int8_t *out, const uint32_t *weights)
 {
-    tile4_excite(&in[0], &weights[0], &out[0], 4);
+    shapes_asm_tile4_excite(&in[0], &weights[0], &out[0], 4);
 }
 
 /* gated: MUL. 1x8x8x16 and 1x1x1x16 -> 1x8x8x16 */
@@ -254,7 +255,7 @@ static void run_peak(const int8_t *in, int8_t *out)
 /* logits: FULLY_CONNECTED. 1x16 and 4x16 -> 1x4 */
 static void run_logits(const int8_t *in, int8_t *out, const uint32_t *weights)
 {
-    tile4_logits(&in[0], &weights[0], &out[0], 1);
+    shapes_asm_tile4_logits(&in[0], &weights[0], &out[0], 1);
 }
 
 /* softmax: SOFTMAX. 1x4 -> 1x4 */

@@ -40,9 +40,9 @@ const uint32_t shapes_spatial_weights[102] = {
     0x884ad4ea, 0xffffe020, 0x00000006, 0xa11d12a0, 0xffff8080, 0x00000008,
 };
 
-extern const int8_t shapes_spatial_padding[12];
-const int8_t shapes_spatial_padding[12] = {
-    -128, -128, -128, -128, -128, -128, -128, -128, -128, -128, -128, -128,
+extern const uint32_t shapes_spatial_padding[3];
+const uint32_t shapes_spatial_padding[3] = {
+    0x80808080, 0x80808080, 0x80808080,
 };
 
 extern const uint32_t shapes_mix_weights[84];

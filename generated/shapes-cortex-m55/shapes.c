@@ -74,7 +74,7 @@ static void run_stem(const int8_t *in, int8_t *out, const uint32_t *weights, int
         for (int x = 0; x < 16; x++) {
             const int left = x * 2 - 1;
             if (top >= 0 && top <= 27 && left >= 0 && left <= 27) {
-                copy_5x5_by_32(&patch[filled], &in[top * 32 + left]);
+                shapes_asm_copy_5x5_by_32(&patch[filled], &in[top * 32 + left]);
             } else {
                 const int ky_first = taps_before(-top, 1, 5);
                 const int ky_end = taps_before(32 - top, 1, 5);
@@ -88,7 +88,7 @@ static void run_stem(const int8_t *in, int8_t *out, const uint32_t *weights, int
             }
             filled += 25;
             if (filled == 50) {
-                tile2x4_stem(patch, &weights[0], &out[0], 3, 1);
+                shapes_asm_tile2x4_stem(patch, &weights[0], &out[0], 3, 1);
                 out += 24;
                 filled = 0;
             }
@@ -98,7 +98,7 @@ static void run_stem(const int8_t *in, int8_t *out, const uint32_t *weights, int
 
 /* spatial: DEPTHWISE_CONV_2D, relu. 1x16x16x12 and 1x3x3x12 -> 1x16x16x12 */
 static void run_spatial(const int8_t *in, int8_t *out, const uint32_t *weights,
-    const int8_t *padding, int in_rows, int pad_top)
+    const uint32_t *padding, int in_rows, int pad_top)
 {
     for (int y = 0; y < 2; y++) {
         const int top = y - pad_top;
@@ -106,8 +106,8 @@ static void run_spatial(const int8_t *in, int8_t *out, const uint32_t *weights,
             const int left = x - 1;
             if (top >= 0 && top <= in_rows - 3 && left >= 0 && left <= 13) {
                 const int more = 13 - left;
-                interior_spatial(&in[top * 192 + left * 12], weights, &out[y * 192 + x * 12], 12,
-                    more + 1);
+                shapes_asm_interior_spatial(&in[top * 192 + left * 12], weights,
+                    &out[y * 192 + x * 12], 12, more + 1);
                 x += more;
             } else {
                 const int8_t *taps[9];
@@ -115,10 +115,10 @@ static void run_spatial(const int8_t *in, int8_t *out, const uint32_t *weights,
                     for (int kx = 0; kx < 3; kx++) {
                         taps[ky * 3 + kx] = (unsigned)(top + ky) < (unsigned)in_rows &&
                             (unsigned)(left + kx) < (unsigned)16 ?
-                            &in[(top + ky) * 192 + (left + kx) * 12] : padding;
+                            &in[(top + ky) * 192 + (left + kx) * 12] : (const int8_t *)padding;
                     }
                 }
-                border_spatial(taps, weights, &out[y * 192 + x * 12], 12);
+                shapes_asm_border_spatial(taps, weights, &out[y * 192 + x * 12], 12);
             }
         }
     }
@@ -127,13 +127,13 @@ static void run_spatial(const int8_t *in, int8_t *out, const uint32_t *weights,
 /* mix: CONV_2D. 1x16x16x12 and 12x1x1x12 -> 1x16x16x12 */
 static void run_mix(const int8_t *in, int8_t *out, const uint32_t *weights)
 {
-    tile2x4_mix(&in[0], &weights[0], &out[0], 3, 16);
+    shapes_asm_tile2x4_mix(&in[0], &weights[0], &out[0], 3, 16);
 }
 
 /* residual: ADD. 1x16x16x12 and 1x16x16x12 -> 1x16x16x12 */
 static void run_residual(const int8_t *a, const int8_t *b, int8_t *out)
 {
-    run_of_residual(a, b, out, 384);
+    shapes_asm_run_of_residual(a, b, out, 384);
 }
 
 /* reduce: CONV_2D, relu. 1x16x16x12 and 16x3x3x12 -> 1x8x8x16 */
@@ -146,7 +146,7 @@ static void run_reduce(const int8_t *in, int8_t *out, const uint32_t *weights, i
         for (int x = 0; x < 8; x++) {
             const int left = x * 2;
             if (top >= 0 && top <= in_rows - 3 && left >= 0 && left <= 13) {
-                copy_3x36_by_192(&patch[filled], &in[top * 192 + left * 12]);
+                shapes_asm_copy_3x36_by_192(&patch[filled], &in[top * 192 + left * 12]);
             } else {
                 const int ky_first = taps_before(-top, 1, 3);
                 const int ky_end = taps_before(in_rows - top, 1, 3);
@@ -160,7 +160,7 @@ static void run_reduce(const int8_t *in, int8_t *out, const uint32_t *weights, i
             }
             filled += 108;
             if (filled == 216) {
-                tile2x4_reduce(patch, &weights[0], &out[0], 4, 1);
+                shapes_asm_tile2x4_reduce(patch, &weights[0], &out[0], 4, 1);
                 out += 32;
                 filled = 0;
             }
@@ -174,7 +174,7 @@ static void run_squeeze(const int8_t *in, int8_t *out)
     for (int done = 0; done < 16; done += 8) {
         const int base = done;
         int32_t sums[8] = {0};
-        add_pixels_by_16(sums, &in[base], 64);
+        shapes_asm_add_pixels_by_16(sums, &in[base], 64);
         for (int c = done; c < base + 8; c++) {
             int32_t sum = sums[c - base];
             sum += sum > 0 ? 64 / 2 : -(64 / 2);
@@ -186,7 +186,7 @@ static void run_squeeze(const int8_t *in, int8_t *out)
 /* excite: CONV_2D, relu6. 1x1x1x16 and 16x1x1x16 -> 1x1x1x16 */
 static void run_excite(const int8_t *in, int8_t *out, const uint32_t *weights)
 {
-    tile1x8_excite(&in[0], &weights[0], &out[0], 2, 1);
+    shapes_asm_tile1x8_excite(&in[0], &weights[0], &out[0], 2, 1);
 }
 
 /* gated: MUL. 1x8x8x16 and 1x1x1x16 -> 1x8x8x16 */
@@ -194,7 +194,7 @@ static void run_gated(const int8_t *a, const int8_t *b, int8_t *out)
 {
     for (int i0 = 0; i0 < 64; i0++) {
         const int8_t *a_0 = &a[i0 * 16];
-        run_of_gated(a_0, b, out, 16);
+        shapes_asm_run_of_gated(a_0, b, out, 16);
         out += 16;
     }
 }
@@ -213,7 +213,7 @@ static void run_peak(const int8_t *in, int8_t *out)
 /* logits: FULLY_CONNECTED. 1x16 and 4x16 -> 1x4 */
 static void run_logits(const int8_t *in, int8_t *out, const uint32_t *weights)
 {
-    tile1x4_logits(&in[0], &weights[0], &out[0], 1, 1);
+    shapes_asm_tile1x4_logits(&in[0], &weights[0], &out[0], 1, 1);
 }
 
 /* softmax: SOFTMAX. 1x4 -> 1x4 */

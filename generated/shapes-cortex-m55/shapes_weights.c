@@ -36,9 +36,9 @@ const uint32_t shapes_spatial_weights[88] = {
     0xffff8080, 0xffffe020, 0xffff0100, 0xffffc040, 0xffff8080, 0xffff8080, 0x12101110, 0x1010110f,
 };
 
-extern const int8_t shapes_spatial_padding[12];
-const int8_t shapes_spatial_padding[12] = {
-    -128, -128, -128, -128, -128, -128, -128, -128, -128, -128, -128, -128,
+extern const uint32_t shapes_spatial_padding[3];
+const uint32_t shapes_spatial_padding[3] = {
+    0x80808080, 0x80808080, 0x80808080,
 };
 
 extern const uint32_t shapes_mix_weights[75];

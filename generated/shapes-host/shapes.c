@@ -74,7 +74,7 @@ static void run_stem(const int8_t *in, int8_t *out, const int8_t *weights, const
     for (int x = 0; x < 16; x++) {
         const int left = x * 2 - 1;
         if (top >= 0 && top <= in_rows - 5 && left >= 0 && left <= 27) {
-#pragma GCC unroll 16
+            UNROLL(16)
             for (int ky = 0; ky < 5; ky++) {
                 memcpy(&patch[filled + ky * 5], &in[(top + ky) * 32 + left], 5);
             }
@@ -100,7 +100,7 @@ static void run_stem(const int8_t *in, int8_t *out, const int8_t *weights, const
 
 /* spatial: DEPTHWISE_CONV_2D, relu. 1x16x16x12 and 1x3x3x12 -> 1x16x16x12 */
 static void run_spatial(const int8_t *in, int8_t *out, const int8_t *weights, const int32_t *scales,
-    const int8_t *padding, int in_rows, int pad_top)
+    const uint32_t *padding, int in_rows, int pad_top)
 {
     const int top = 0 - pad_top;
     for (int x = 0; x < 16; x++) {
@@ -116,7 +116,7 @@ static void run_spatial(const int8_t *in, int8_t *out, const int8_t *weights, co
                 for (int kx = 0; kx < 3; kx++) {
                     taps[ky * 3 + kx] = (unsigned)(top + ky) < (unsigned)in_rows &&
                         (unsigned)(left + kx) < (unsigned)16 ?
-                        &in[(top + ky) * 192 + (left + kx) * 12] : padding;
+                        &in[(top + ky) * 192 + (left + kx) * 12] : (const int8_t *)padding;
                 }
             }
             border_spatial(taps, weights, scales, &out[x * 12], 12);

@@ -18,6 +18,34 @@
 #endif
 
 typedef char int_has_32_bits_or_more[sizeof(int) >= 4 ? 1 : -1];
+#if (-1 >> 1) != -1
+#error "This needs >> to keep the sign of a negative value"
+#endif
+
+/* The C library's copies can make unaligned accesses, whatever flags this file has. */
+#if defined(__thumb2__) && !defined(__ARM_FEATURE_UNALIGNED)
+__attribute__((unused)) static inline void move_bytes(void *to, const void *from, size_t bytes)
+{
+    /* Volatile, or the compiler would make the loops calls to the library. */
+    volatile uint8_t *target = to;
+    const uint8_t *source = from;
+    if (((uintptr_t)to | (uintptr_t)from | bytes) % 4 == 0) {
+        memmove(to, from, bytes);
+    } else if ((uintptr_t)to < (uintptr_t)from) {
+        while (bytes-- > 0) {
+            *target++ = *source++;
+        }
+    } else {
+        while (bytes-- > 0) {
+            target[bytes] = source[bytes];
+        }
+    }
+}
+#undef memcpy
+#undef memmove
+#define memcpy move_bytes
+#define memmove move_bytes
+#endif
 
 /* Attributes of the array in ram. Define this to place it yourself. */
 #ifndef SHAPES_RAM_ATTRIBUTES
@@ -32,7 +60,7 @@ extern const int8_t shapes_stem_weights[300];
 extern const int32_t shapes_stem_scales[48];
 extern const int8_t shapes_spatial_weights[108];
 extern const int32_t shapes_spatial_scales[48];
-extern const int8_t shapes_spatial_padding[12];
+extern const uint32_t shapes_spatial_padding[3];
 extern const int8_t shapes_mix_weights[144];
 extern const int32_t shapes_mix_scales[48];
 extern const int8_t shapes_reduce_weights[1728];
@@ -42,6 +70,14 @@ extern const int32_t shapes_excite_scales[64];
 extern const int8_t shapes_logits_weights[64];
 extern const int32_t shapes_logits_scales[16];
 extern const int32_t shapes_softmax_exps[16];
+
+/* Other compilers would warn of an unknown pragma. */
+#if defined(__clang__) ? __clang_major__ >= 14 : defined(__GNUC__) && __GNUC__ >= 8
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL(times) PRAGMA(GCC unroll times)
+#else
+#define UNROLL(times)
+#endif
 
 /* How many of a window's taps lie less than `distance` pixels from its first. */
 static inline int taps_before(int distance, int dilation, int taps)

@@ -56,9 +56,9 @@ const int32_t shapes_spatial_scales[48] = {
     50718, 1143302773, -8160, 6, -66209, 1351518544, -32640, 8,
 };
 
-extern const int8_t shapes_spatial_padding[12];
-const int8_t shapes_spatial_padding[12] = {
-    -128, -128, -128, -128, -128, -128, -128, -128, -128, -128, -128, -128,
+extern const uint32_t shapes_spatial_padding[3];
+const uint32_t shapes_spatial_padding[3] = {
+    0x80808080, 0x80808080, 0x80808080,
 };
 
 extern const int8_t shapes_mix_weights[144];

@@ -1,4 +1,4 @@
-/* An emulated Cortex-M. The build defines COUNTER_ADDRESS. */
+/* An emulated Cortex-M. The build defines COUNTER_ADDRESS and TRAPS_UNALIGNED. */
 #include "emulated.h"
 
 #define REGISTER(address) (*(volatile uint32_t *)(address))
@@ -47,6 +47,9 @@ void board_start(void)
 #ifdef __ARM_FEATURE_MVE
     /* And the cache for low-overhead loops. */
     CCR |= 1u << 19;
+#endif
+#if TRAPS_UNALIGNED
+    CCR |= 1u << 3;
 #endif
     __asm__ volatile("dsb\n\tisb" ::: "memory");
     run_program();

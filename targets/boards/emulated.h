@@ -1,5 +1,6 @@
 /* What every emulated board does, through semihosting. One board's source includes this. */
 #include "board.h"
+#include "instrumented.h"
 
 enum { SYS_OPEN = 0x01, SYS_WRITE0 = 0x04, SYS_WRITE = 0x05, SYS_READ = 0x06, SYS_EXIT = 0x20 };
 enum { MODE_READ = 1, MODE_WRITE = 5, APPLICATION_EXIT = 0x20026 };

@@ -1,7 +1,9 @@
 /* An emulated 32-bit RISC-V core, in machine mode. */
 #include "emulated.h"
 
-#define WITH_CSRS(code) ".option push\n.option arch, +zicsr\n" code "\n.option pop"
+/* By number, since assemblers disagree on whether rv32imc has these instructions. */
+#define READ_MINSTRET ".insn i 0x73, 2, %0, x0, 0xB02 - 0x1000"
+#define WRITE_MTVEC ".insn i 0x73, 1, x0, %0, 0x305"
 
 static uint32_t semihost(uint32_t operation, const void *argument)
 {
@@ -19,7 +21,7 @@ static uint32_t semihost(uint32_t operation, const void *argument)
 static inline uint32_t ticks(void)
 {
     uint32_t count;
-    __asm__ volatile(WITH_CSRS("csrr %0, minstret") : "=r"(count) : : "memory");
+    __asm__ volatile(READ_MINSTRET : "=r"(count) : : "memory");
     return count;
 }
 
@@ -32,10 +34,8 @@ static inline uint32_t *stack_pointer(void)
 
 __attribute__((used)) static void catch_faults(void)
 {
-    __asm__ volatile(WITH_CSRS("csrw mtvec, %0") : : "r"(fault));
+    __asm__ volatile(WRITE_MTVEC : : "r"(fault));
 }
 
-__attribute__((naked, section(".vectors"))) void board_start(void)
-{
-    __asm__("la sp, board_stack_top\ncall catch_faults\ncall run_program");
-}
+__asm__(".pushsection .vectors,\"ax\",@progbits\n.global board_start\nboard_start:\n"
+        "la sp, board_stack_top\ncall catch_faults\ncall run_program\n.popsection");

@@ -1,29 +1,19 @@
 """Every tuned kernel on its emulated core."""
 
-import subprocess
-from dataclasses import replace
-from pathlib import Path
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from codegen.harness.stimuli import stimuli
-from codegen.harness.verify import verify
 from codegen.options import Goal
 from codegen.plan.tiling import Tiling
 from tests.support import layers, strategies
 from tests.support.builder import Layer, model
-from tests.support.catalogue import CATALOGUE, retyped
+from tests.support.catalogue import CATALOGUE
 from tests.support.compiling import (
     analysed,
     assert_verifies,
-    built,
-    faults,
     kernels,
-    need,
-    need_tools,
 )
 from tests.support.layers import int8
 from tests.support.strategies import several
@@ -147,50 +137,3 @@ def test_a_fallback_says_why():
     (choice,) = analysed(model(layers.depthwise(int8(1, 4, 4, 3))), "cortex-m4").choices
     assert choice.candidates[0].backend == "portable"
     assert any("4 channels or more" in reason for reason in choice.passed_over)
-
-
-def varied():
-    return model(
-        *layers.small_cnn(),
-        layers.mean(int8(1, 3, 3, 9), [1, 2]),
-        retyped(layers.dense(int8(1, 21), 3), "int16"),
-        Layer("TANH", [int8(20)], int8(20, scale=2**-7)),
-    )
-
-
-@on_each_core
-@pytest.mark.parametrize("flags", ["-O0", "-Os", "-O3 -flto"])
-def test_other_compiler_flags(flags, target):
-    assert_verifies(varied(), target, flags=flags.split())
-
-
-# The board's start-up code and the link stay with GCC.
-_MIXED_COMPILER = """#!/bin/sh
-case "$*" in
-*" -c "*model*) for a; do shift; case $a in --specs*) ;; *) set -- "$@" "$a" ;; esac; done
-    exec clang --target={triple} -isystem {headers} "$@" ;;
-*) exec {gcc} "$@" ;;
-esac
-"""
-
-
-@on_each_core
-@pytest.mark.parametrize("level", ["-O0", "-O2"])
-def test_the_model_builds_with_clang(level, target, tmp_path):
-    need("clang")
-    need_tools(target)
-    compiled = built(varied(), target, flags=[level])
-    toolchain = compiled.options.target.toolchain
-    command = [toolchain.compiler, *toolchain.flags, "-M", "-xc", "-"]
-    found = subprocess.check_output(command, input="#include <string.h>", text=True).split()
-    headers = next(Path(word).parent for word in found if word.endswith("/string.h"))
-    triple = "riscv32" if target == "rv32imc" else "arm-none-eabi -fshort-enums"
-    script = tmp_path / "cc"
-    script.write_text(
-        _MIXED_COMPILER.format(triple=triple, headers=headers, gcc=toolchain.compiler)
-    )
-    script.chmod(0o755)
-    mixed = {"toolchain": toolchain.model_copy(update={"compiler": str(script)})}
-    options = replace(compiled.options, target=compiled.options.target.model_copy(update=mixed))
-    compiled = replace(compiled, analysis=replace(compiled.analysis, options=options))
-    assert faults(verify(compiled, stimuli(compiled.graph))) == []

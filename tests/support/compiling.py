@@ -24,6 +24,7 @@ from tests.support.oracles import oracle_tensors
 STRICT_FLAGS = ("-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-pedantic", "-Werror")
 
 TARGETS = ("host", "cortex-m4")
+CORES = ("cortex-m4", "cortex-m55", "cortex-m0plus", "rv32imc", "cortex-m7", "cortex-m33")
 ARC_TARGETS = ("arc-emsdp", "arc-iotdk", "arc-himax", "arc-vpx")
 ARC_WITH_DMA = str(Path(__file__).with_name("arc-dma.toml"))
 ACL_IN_NCHW = str(Path(__file__).with_name("acl-nchw.toml"))

@@ -1,127 +1,174 @@
-"""A Hypothesis strategy for whole networks with branches."""
+"""Seeded random networks with branches."""
 
-from hypothesis import strategies as st
+import random
+
+import numpy as np
 
 from tests.support import layers
-from tests.support.builder import Layer, constant
-from tests.support.strategies import between, pairs, seeds, tensors, zero_points
+from tests.support.builder import Layer, Tensor, constant
+from tests.support.strategies import seeds
 
-_POOLS = st.sampled_from(["AVERAGE_POOL_2D", "MAX_POOL_2D"])
-_ARITHMETIC = st.sampled_from(["ADD", "SUB", "MUL"])
-
-
-def _window(draw, source):
-    return {
-        "kernel": draw(st.sampled_from([(1, 1), (3, 3), (3, 3), (2, 2), (5, 1), (4, 3)])),
-        "stride": draw(st.sampled_from([(1, 1)] * 4 + [(2, 2), (2, 1), (3, 1)])),
-        "padding": draw(st.sampled_from(["SAME"] + ["VALID"] * (min(source.shape[1:3]) > 8))),
-    }
+_POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
 
 
-def _weighted(draw, source):
-    dilation = draw(st.sampled_from([(1, 1)] * 4 + [(2, 1)]))
-    zero_point = draw(zero_points("int8"))
-    return {
-        "seed": draw(seeds),
-        "zero_point": zero_point,
-        "dilation": dilation,
-        **_window(draw, source),
-    }
+def graphs(dtype="int8"):
+    """A Hypothesis strategy for the layers of a network."""
+    return seeds.map(lambda seed: Network(seed, dtype).layers())
 
 
-def _conv(draw, source, _):
-    channels = draw(st.sampled_from([3, 4, 8, source.shape[3]]))
-    return layers.conv(source, channels, **_weighted(draw, source))
+class Network:
+    """Small layers, with scales at which few outputs saturate."""
+
+    def __init__(self, seed, dtype="int8"):
+        rng = self.rng = random.Random(seed)
+        self.pick, self.between = rng.choice, rng.randint
+        shape = (self.pick([1] * 6 + [2]), self.between(5, 30), self.between(1, 12), self.depth())
+        scaling = (self.scale(), self.zero_point()) if dtype == "int8" else ()
+        self.made = [Tensor(shape, dtype, *scaling)]
+
+    def layers(self):
+        """With perhaps a classifier at the end."""
+        makers = (
+            *(self.conv, self.conv, self.conv, self.depthwise, self.depthwise, self.pool),
+            *(self.join, self.join, self.gain, self.pad, self.concatenate, self.split),
+            *(self.rearrange, self.upsample, self.activation),
+        )
+        stack = []
+        for _ in range(self.between(3, 10)):
+            # Mostly the newest tensor, so that graphs are deep and have a few branches.
+            stack.append(self.pick(makers)(self.pick([self.made[-1]] * 4 + self.made[-4:])))
+            self.made += stack[-1].outputs
+        image, ending = self.made[-1], self.pick([None, "pool", "mean"])
+        if ending == "pool":
+            stack.append(layers.pool(self.pick(_POOLS), image, image.shape[1:3], image.shape[1:3]))
+        elif ending:
+            stack.append(layers.mean(image, [1, 2]))
+        return [*stack, self.tuned(layers.dense(stack[-1].output, 4))] if ending else stack
+
+    def depth(self):
+        return self.between(1, 12)
+
+    def scale(self):
+        # Powers of two put many values exactly on a rounding tie.
+        return self.pick([2.0**-4, 2.0**-6, self.rng.uniform(0.004, 0.2)])
+
+    def zero_point(self):
+        return self.pick([-128, 127, self.between(-128, 127), self.between(-128, 127)])
+
+    def tuned(self, layer):
+        return layer
+
+    def window(self, source, dilation=(1, 1)):
+        kernel = self.pick([(1, 1), (3, 3), (3, 3), (2, 2), (5, 1), (4, 3), (1, 7), (5, 5)])
+        sides = zip(kernel, dilation, source.shape[1:3], strict=True)
+        fits = all((taps - 1) * step < size for taps, step, size in sides)
+        return {
+            "kernel": kernel,
+            "stride": self.pick([(1, 1)] * 5 + [(2, 2), (2, 1), (3, 1), (1, 3)]),
+            "padding": self.pick(["SAME"] * 2 + ["VALID"] * fits),
+        }
+
+    def weighted(self, source):
+        dilation = self.pick([(1, 1)] * 6 + [(2, 1), (1, 3), (2, 2)])
+        return {
+            "seed": self.between(0, 2**16),
+            "zero_point": self.zero_point(),
+            "dilation": dilation,
+            **self.window(source, dilation),
+        }
+
+    def conv(self, source):
+        channels = self.pick([self.depth(), self.depth(), source.shape[3]])
+        return self.tuned(layers.conv(source, channels, **self.weighted(source)))
+
+    def depthwise(self, source):
+        repeats = self.pick([1] * 5 + [2, 3] * (source.shape[3] < 8))
+        return self.tuned(layers.depthwise(source, repeats, **self.weighted(source)))
+
+    def pool(self, source):
+        return layers.pool(self.pick(_POOLS), source, **self.window(source))
+
+    def combined(self, a, b):
+        kind = self.pick(["ADD", "SUB", "MUL"])
+        return self.tuned(layers.binary(kind, a, b, **({"scale": 0.1} if a.scale else {})))
+
+    def join(self, source):
+        return self.combined(source, self.pick([t for t in self.made if t.shape == source.shape]))
+
+    def gain(self, source):
+        shape = source.shape[self.pick([1, 3]) :]
+        return self.combined(source, layers.frozen(layers.like(source, shape)))
+
+    def pad(self, source):
+        rows, columns = ((self.between(0, 2), self.between(0, 2)) for _ in range(2))
+        margins = [(0, 0), rows, columns, (0, self.pick([0, 0, 1]))]
+        return layers.pad(source, margins, self.pick([None, None, 3]))
+
+    def concatenate(self, source):
+        axis = self.pick([1, 3])
+
+        def others(tensor):
+            return tensor.shape[:axis], tensor.shape[axis + 1 :], tensor.scale, tensor.zero_point
+
+        other = self.pick([t for t in self.made if others(t) == others(source)])
+        return layers.concatenate([source, other], axis)
+
+    def split(self, source):
+        axis = self.pick([1, 1, 3])
+        half = source.shape[axis] // 2
+        if not half:
+            return layers.reshape(source, *source.shape)
+        return layers.split(source, axis, [half, source.shape[axis] - half])
+
+    def rearrange(self, source):
+        batch, rows, columns, channels = source.shape
+        if self.pick([False, True]):
+            return layers.transpose(source, self.pick([(0, 2, 1, 3), (0, 2, 3, 1)]))
+        return layers.reshape(source, batch, 1, rows * columns, channels)
+
+    def upsample(self, source):
+        batch, rows, columns, channels = source.shape
+        shape = (batch, 2 * rows if rows < 30 else rows, columns, channels)
+        kind = self.pick(["RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR", "TRANSPOSE_CONV"])
+        if kind != "TRANSPOSE_CONV":
+            return Layer(kind, [source, constant(shape[1:3], "int32")], layers.like(source, shape))
+        conv = layers.conv(source, channels)
+        inputs = [constant(shape, "int32"), conv.inputs[1], source, conv.inputs[2]]
+        options = {"stride_h": shape[1] // rows, "stride_w": 1, "padding": "SAME"}
+        return Layer(kind, inputs, layers.like(conv.output, shape), options)
+
+    def activation(self, source):
+        return Layer(self.pick(["HARD_SWISH", "RELU"]), [source], layers.like(source))
 
 
-def _depthwise(draw, source, _):
-    return layers.depthwise(source, **_weighted(draw, source))
+class HarshNetwork(Network):
+    """int8, with any count of channels, extreme scales and biases, and dead channels."""
 
+    def depth(self):
+        return self.between(1, self.pick([6, 20, 20, 70]))
 
-def _pool(draw, source, _):
-    return layers.pool(draw(_POOLS), source, **_window(draw, source))
-
-
-def _combined(draw, a, b):
-    return layers.binary(draw(_ARITHMETIC), a, b, **({"scale": 0.1} if a.scale else {}))
-
-
-def _join(draw, source, made):
-    return _combined(
-        draw, source, draw(st.sampled_from([t for t in made if t.shape == source.shape]))
-    )
-
-
-def _gain(draw, source, _):
-    shape = source.shape[draw(st.sampled_from([1, 3])) :]
-    return _combined(draw, source, layers.frozen(layers.like(source, shape)))
-
-
-def _pad(draw, source, _):
-    margins = [(0, 0), draw(pairs(0, 2)), draw(pairs(0, 2)), (0, draw(st.sampled_from([0, 0, 1])))]
-    return layers.pad(source, margins, draw(st.sampled_from([None, None, 3])))
-
-
-def _concatenate(draw, source, made):
-    axis = draw(st.sampled_from([1, 3]))
-
-    def others(tensor):
-        return tensor.shape[:axis], tensor.shape[axis + 1 :], tensor.scale, tensor.zero_point
-
-    other = draw(st.sampled_from([t for t in made if others(t) == others(source)]))
-    return layers.concatenate([source, other], axis)
-
-
-def _split(draw, source, _):
-    axis = draw(st.sampled_from([1, 1, 3]))
-    half = source.shape[axis] // 2
-    if not half:
-        return layers.reshape(source, *source.shape)
-    return layers.split(source, axis, [half, source.shape[axis] - half])
-
-
-def _rearrange(draw, source, _):
-    batch, rows, columns, channels = source.shape
-    if draw(st.booleans()):
-        return layers.transpose(source, draw(st.sampled_from([(0, 2, 1, 3), (0, 2, 3, 1)])))
-    return layers.reshape(source, batch, 1, rows * columns, channels)
-
-
-def _upsample(draw, source, _):
-    batch, rows, columns, channels = source.shape
-    shape = (batch, 2 * rows if rows < 30 else rows, columns, channels)
-    kind = draw(st.sampled_from(["RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR", "TRANSPOSE_CONV"]))
-    if kind != "TRANSPOSE_CONV":
-        return Layer(kind, [source, constant(shape[1:3], "int32")], layers.like(source, shape))
-    conv = layers.conv(source, channels)
-    inputs = [constant(shape, "int32"), conv.inputs[1], source, conv.inputs[2]]
-    options = {"stride_h": shape[1] // rows, "stride_w": 1, "padding": "SAME"}
-    return Layer(kind, inputs, layers.like(conv.output, shape), options)
-
-
-def _activation(draw, source, _):
-    return Layer(draw(st.sampled_from(["HARD_SWISH", "RELU"])), [source], layers.like(source))
-
-
-_MAKERS = (
-    *(_conv, _conv, _conv, _depthwise, _depthwise, _pool, _join, _join, _gain),
-    *(_pad, _concatenate, _split, _rearrange, _upsample, _activation),
-)
-
-
-@st.composite
-def graphs(draw, dtype="int8"):
-    """The layers of a network, with perhaps a classifier at its end."""
-    shape = (draw(st.sampled_from([1] * 6 + [2])), draw(between(5, 30)), *draw(pairs(1, 12)))
-    made, stack = [draw(tensors(shape, dtype))], []
-    for _ in range(draw(between(3, 10))):
-        # Mostly the newest tensor, so that graphs are deep and have a few branches.
-        source = draw(st.sampled_from([made[-1]] * 4 + made[-4:]))
-        stack.append(draw(st.sampled_from(_MAKERS))(draw, source, made))
-        made += stack[-1].outputs
-    image, ending = made[-1], draw(st.sampled_from([None, "pool", "mean"]))
-    if ending == "pool":
-        stack.append(layers.pool(draw(_POOLS), image, image.shape[1:3], image.shape[1:3]))
-    elif ending:
-        stack.append(layers.mean(image, [1, 2]))
-    return [*stack, layers.dense(stack[-1].output, 4)] if ending else stack
+    def tuned(self, layer):
+        activations = ["NONE", "NONE", "RELU", "RELU", "RELU6", "RELU_N1_TO_1"]
+        layer.options["fused_activation_function"] = self.pick(activations)
+        if len(layer.inputs) == 2:
+            layer.output.scale *= self.pick([1, 1, 1, 0.03, 0.4, 3, 40])
+            layer.output.zero_point = self.zero_point()
+            return layer
+        source, weights, bias = layer.inputs
+        filters = np.moveaxis(weights.data, weights.axis, 0)
+        factors = np.ones(len(filters))
+        # Otherwise nearly every layer would have one channel that leaves the fast path.
+        share = self.pick([0, 0.1, 0.3, 0.8])
+        oddities = self.rng.sample(["dead", "tiny", "huge", "biased", "extreme"], 2)
+        for channel in (c for c in range(len(filters)) if self.rng.random() < share):
+            oddity = self.pick(oddities)
+            if oddity in ("dead", "extreme"):
+                filters[channel] = 0 if oddity == "dead" else self.pick([-127, 127])
+            if oddity in ("dead", "tiny", "huge"):
+                exponents = (3, 11) if oddity == "huge" else (-28, -4)
+                factors[channel] = 2 ** self.rng.uniform(*exponents)
+            if oddity in ("dead", "tiny", "biased"):
+                bias.data[channel] = self.between(-(2**30), 2**30) >> self.between(0, 16)
+        weights.scale = weights.scale * factors
+        bias.scale = weights.scale * source.scale
+        return layer

@@ -36,11 +36,8 @@ def _short_sums(filters: Array) -> tuple[range, ...]:
 def _lower(op: Op) -> Lowering:
     channels, count = channels_of(op), op.output.shape[-1]
     # A second wide pass that mostly repeats the first would cost more than narrow ones.
-    width = (
-        _WIDE
-        if -count % _WIDE < min(_NARROW, count // 4) or count > 4 * _WIDE
-        else min(count, _NARROW)
-    )
+    pays = -count % _WIDE < min(_NARROW, count // 4) or count > 4 * _WIDE
+    width = _WIDE if count >= _WIDE and pays else min(count, _NARROW)
     tile = Tile(_short_sums(channels.filters), width, -count % width, channels.epilogue)
     firsts = (min(first, count - width) for first in range(0, count, width))
     lanes = np.arange(max(width, _NARROW))

@@ -1,0 +1,124 @@
+"""Every count of channels through every tuned kernel, with guards around each buffer."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+from codegen.backends.registry import builtin_registry
+from codegen.target import load_target
+from tests.support import layers
+from tests.support.builder import Layer, Tensor, constant, model
+from tests.support.catalogue import retyped
+from tests.support.compiling import CORES, built, need_tools
+from tests.support.guards import guarded, layer_faults
+from tests.support.layers import frozen, int8, like
+
+COUNTS = range(1, 71)
+
+
+def image(n, rows=3, columns=4):
+    return int8(1, rows, columns, n, zero_point=n * 37 % 256 - 128)
+
+
+def int16(*shape):
+    return Tensor(shape, "int16", 2.0**-11)
+
+
+def varied(n):
+    """Periods that share no factor with a tile's width, so each remainder meets each form."""
+    activation, zero_point = (("NONE", 5), ("RELU", -128), ("RELU6", -20))[n % 3]
+    return {"activation": activation, "zero_point": zero_point, "per_channel": n % 5 > 0, "seed": n}
+
+
+def other(n):
+    """Takes each count once too."""
+    return n * 27 % 70 + 1
+
+
+def arithmetic(n, tensor):
+    kind = ("ADD", "MUL", "SUB")[n % 3]
+    yield layers.binary(kind, tensor(n), tensor(n))
+    yield layers.binary("ADD" if kind == "MUL" else "MUL", tensor(2, n), frozen(tensor(n)))
+
+
+def matmul(a, b):
+    output = like(a, (a.shape[0], b.shape[1]), scale=a.scale * b.scale * np.iinfo(a.dtype).max * 8)
+    return Layer("BATCH_MATMUL", [a, b], output, {"adj_x": False, "adj_y": False})
+
+
+def lstm(source):
+    output = like(source, (1, 2, 2), scale=1 / (np.iinfo(source.dtype).max + 1))
+    sizes = [source.shape[-1]] * 4 + [2] * 4
+    matrices = [frozen(int8(2, size, scale=0.001), seed) for seed, size in enumerate(sizes)]
+    wide = np.int32 if source.dtype == "int8" else np.int64
+    biases = [constant([3, -900 * k], wide, scale=source.scale * 0.001) for k in range(4)]
+    state = [like(tensor, (1, 2), is_state=True) for tensor in (output, int16())]
+    inputs = [source, *matrices, *[None] * 3, *biases, None, None, *state, *[None] * 4]
+    options = {"fused_activation_function": "TANH", "time_major": False}
+    return Layer("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, output, options)
+
+
+FAMILIES = {
+    "depthwise": lambda n: [layers.depthwise(image(n), **varied(n))],
+    "conv": lambda n: [layers.conv(image(other(n), 2), n, **varied(n))],
+    "pointwise": lambda n: [layers.conv(image(other(n), 1, 5), n, (1, 1), **varied(n))],
+    "dense": lambda n: [layers.dense(int8(1, other(n), zero_point=-3), n, **varied(n))],
+    "max pool": lambda n: [layers.pool("MAX_POOL_2D", image(n), padding="SAME")],
+    "totals": lambda n: [
+        layers.pool("AVERAGE_POOL_2D", image(n), padding="SAME"),
+        layers.mean(image(n), [1, 2], scale=0.03),
+    ],
+    "table": lambda n: [
+        Layer("TANH", [int8(n)], int8(n, scale=2**-7)),
+        Layer("TANH", [Tensor((n,), "uint8", 0.05, 99)], Tensor((n,), "uint8", 2**-7, 128)),
+    ],
+    "int8 arithmetic": lambda n: arithmetic(n, lambda *shape: int8(*shape, zero_point=n - 30)),
+    "int16 arithmetic": lambda n: arithmetic(n, int16),
+    "dot products": lambda n: [
+        matmul(int8(2, n, zero_point=-5), int8(n, 2, zero_point=9)),
+        matmul(int16(2, n), int16(n, 2)),
+        retyped(layers.dense(int8(1, n), 2), "int16"),
+        retyped(layers.conv(image(n, 2, 2), 2, (2, 1)), "int16"),
+    ],
+    "lstm": lambda n: [lstm(int16(1, 2, n) if n % 3 else int8(1, 2, n, zero_point=7))],
+    "float": lambda n: [
+        retyped(layers.conv(image(3, 1, 5), n, (1, 2)), "float32"),
+        retyped(layers.depthwise(image(n, 1, 4), kernel=(1, 3)), "float32"),
+    ],
+}
+
+
+@cache
+def sweep(family):
+    return model(*(layer for n in COUNTS for layer in FAMILIES[family](n)))
+
+
+@cache
+def tuned_kernels(target):
+    """What a core has besides the plain loops, which other tests cover."""
+    target = load_target(target)
+    own, plain = (builtin_registry(target, unrolls).backends for unrolls in (True, False))
+    blocked = {k.name for k in own["portable"]} - {k.name for k in plain["portable"]}
+    return blocked, target.backends
+
+
+def reaches_tuned_kernels(family, target):
+    blocked, backends = tuned_kernels(target)
+    if family == "float":
+        return any("f32" in name for name in blocked)
+    return bool(backends) or family in ("depthwise", "conv", "pointwise", "dense")
+
+
+def case(family, target):
+    is_quick = (family, target) in {("depthwise", "cortex-m55"), ("dense", "cortex-m4")}
+    return pytest.param(family, target, marks=() if is_quick else pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("family", "target"),
+    [case(f, t) for f in FAMILIES for t in CORES if reaches_tuned_kernels(f, t)],
+)
+def test_every_count_of_channels(family, target):
+    need_tools(target)
+    assert layer_faults(guarded(built(sweep(family), target, ram=2**30))) == []
