@@ -58,6 +58,11 @@ class Bands:
     def count(self) -> int:
         return len(self.ends) - 1
 
+    @property
+    def can_stream(self) -> bool:
+        """A band is never more than one image, and a search over many of them takes too long."""
+        return 1 < self.count <= _MOST_BANDS
+
     def per_call(self, height: int) -> int:
         """A call takes one image, and the whole of it if the kernel cannot do less."""
         return 1 if self.axis == BATCH else min(height, self.count)

@@ -35,7 +35,7 @@ class BankRuns:
             room -= sum(reading.window(1) for reading in fresh if reading.owner in made)
             read.update(reading.owner for reading in bands.reads)
             is_apart = usage.joined.isdisjoint(operands.values())
-            if bands.count == 1 or room < 0 or time in self._barred or not is_apart:
+            if not bands.can_stream or room < 0 or time in self._barred or not is_apart:
                 return
             if any(r.owner in made and r.owner in spilled for r in bands.reads):
                 yield time + 1

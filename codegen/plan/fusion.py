@@ -142,7 +142,7 @@ class FusionSearch:
         shared = self._most_overlap(Run.of(self._usage, time, [bands]))
         bound = whole - shared + self._scratch(bands.step)
         for height in _TRAILING_HEIGHTS if bound < self._whole[time].bound else ():
-            if height < bands.count and bands.per_call(height) == height:
+            if bands.can_stream and height < bands.count and bands.per_call(height) == height:
                 yield _Edge(time, time + 1, height, layer_instructions(bands, height), bound, whole)
 
     def _fused(self, start: int) -> Iterator[_Edge]:
@@ -154,7 +154,7 @@ class FusionSearch:
         results: dict[int, int] = {}
         for time in range(start, min(start + _LONGEST_RUN, len(self._pieces))):
             bands = self._pieces[time]
-            if bands.count == 1 or (time > start and not usage.is_new(time - 1)):
+            if not bands.can_stream or (time > start and not usage.is_new(time - 1)):
                 return
             whole += self._born[time]
             unfused_peak = max(unfused_peak, self._whole[time].bound)

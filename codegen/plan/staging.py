@@ -116,7 +116,9 @@ class StagingSearch:
         return banks.names[bank], needs[bank]
 
     def _best(self, free: Free, resident: Resident) -> Option | None:
-        tilings = [Tiling(), *[Tiling(rows=1)] * self._lowering.layout.skips_rows]
+        layout = self._lowering.layout
+        by_rows = layout.skips_rows and len(layout.whole.rows) <= limits.SLICES
+        tilings = [Tiling(), *[Tiling(rows=1)] * by_rows]
         floor = min(self._moved_bytes(tiling, resident) for tiling in tilings)
         best: Option | None = None
 

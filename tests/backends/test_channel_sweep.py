@@ -61,7 +61,7 @@ def lstm(source):
 
 FAMILIES = {
     "depthwise": lambda n: [layers.depthwise(image(n), **varied(n))],
-    "conv": lambda n: [layers.conv(image(other(n), 2), n, **varied(n))],
+    "conv": lambda n: [layers.conv(image(other(n), 2), n, (1, 3), **varied(n))],
     "pointwise": lambda n: [layers.conv(image(other(n), 1, 5), n, (1, 1), **varied(n))],
     "dense": lambda n: [layers.dense(int8(1, other(n), zero_point=-3), n, **varied(n))],
     "max pool": lambda n: [layers.pool("MAX_POOL_2D", image(n), padding="SAME")],
