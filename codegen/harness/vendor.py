@@ -10,6 +10,7 @@ from codegen.pipeline import Build
 
 MLI_HEADER = "mli_api.h"
 CMSIS_NN_HEADER = "arm_nnfunctions.h"
+_CMSIS_NN_ARG_ERROR = -1
 
 
 def calls(build: Build, *backends: str) -> bool:
@@ -59,6 +60,16 @@ def link_flags(build: Build) -> Iterator[str]:
         yield from (str(library.absolute()), "-Xlinker", f"-rpath={library.absolute().parent}")
     if libraries and calls(build, MLI):
         yield "-lstdc++"
+
+
+def advice(build: Build, status: int) -> str:
+    """What to add to a message about a run's status."""
+    if status != _CMSIS_NN_ARG_ERROR or not calls(build, CMSIS_NN):
+        return ""
+    return (
+        ". CMSIS-NN needs more scratch than was planned, or rounds in another way: build it for "
+        f"{build.options.target.name}, without CMSIS_NN_USE_SINGLE_ROUNDING"
+    )
 
 
 def described(build: Build) -> str | None:

@@ -94,7 +94,7 @@ def _judge_traffic(build: Build, record: Record, result: Verification) -> None:
 
 class _Judge:
     def __init__(self, build: Build, cases: tuple[str, ...]) -> None:
-        self._source = build.analysis.source
+        self._build, self._source = build, build.analysis.source
         steps: dict[int, Candidate] = {}
         for step in build.plan.schedule.steps:
             for layer in step.lowering.mappers or [step]:
@@ -131,8 +131,9 @@ class _Judge:
             drifted |= self._compare_layer(op, name, actual, expected)
         for output in sorted(seen.trespassers):
             self._faults_of(output).append(f'on "{name}", it writes outside its own buffers')
-        if (record.measured.status != 0) != fails:
-            self.result.faults.append(f'on "{name}", the run returns {record.measured.status}')
+        if ((status := record.measured.status) != 0) != fails:
+            advice = vendor.advice(self._build, status)
+            self.result.faults.append(f'on "{name}", the run returns {status}{advice}')
         self._compare_outputs(name, record, values, mixed=False)
         self._following.finish(values)
         if (drifted or self._has_state) and self.result.first_faulty_layer is None:

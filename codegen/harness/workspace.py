@@ -255,6 +255,7 @@ def run_model(build: Build, cases: Sequence[Case]) -> list[tuple[Array, ...]]:
         if record.measured.status != 0:
             raise Refusal(
                 f"The run returned {record.measured.status}: an index is out of range, an integer "
-                "divisor is 0, or a vendor's call failed. Check the inputs."
+                "divisor is 0, or a vendor's call failed. Check the inputs"
+                f"{vendor.advice(build, record.measured.status)}."
             )
     return [record.outputs for record in records]

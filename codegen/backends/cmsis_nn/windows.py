@@ -57,7 +57,13 @@ def _constants(op: Op, as_stored: bool = False, folds_zero: bool = False) -> lis
 def _lower_convolution(op: Op) -> Lowering:
     window = window_of(op)
     length = window.taps * window.depth
-    return _lowering(op, window, "convolution", 4 * (length + -length % 16), _constants(op))
+    lowering = _lowering(op, window, "convolution", 4 * (length + -length % 16), _constants(op))
+    rows, columns = window.rows, window.columns
+    if rows.size == rows.kernel == 1 and (columns.stride > 1 or columns.kernel > columns.size):
+        # Helium builds get the ends of such a row wrong. As a column, it is the same bytes.
+        upright = replace(window, rows=columns, columns=rows)
+        return replace(lowering, parameters={**lowering.parameters, "window": upright})
+    return lowering
 
 
 def _lower_depthwise(op: Op, has_helium: bool) -> Lowering:
