@@ -31,6 +31,13 @@ _PACKAGES = {
     },
 }
 _SELF_TEST = {"selftest/{0}_selftest.h": "selftest.h", "selftest/{0}_selftest.c": "selftest.c"}
+# Arduino and PlatformIO look for headers only at the top, and Arduino for C only there and in
+# utility/. These files just include the self-test's.
+_FORWARDED_HEADER = {"{0}_selftest.h": "forward.h"}
+_FORWARDED = {
+    Package.ARDUINO: {**_FORWARDED_HEADER, "utility/{0}_selftest.c": "forward.c"},
+    Package.PLATFORMIO: _FORWARDED_HEADER,
+}
 # A softmax gives one answer to most noise, so the smooth inputs come first.
 _PATTERNS = ("smooth with noise", "noise", "smooth", "faint noise", "middle")
 _RUNS = 2
@@ -52,6 +59,8 @@ def render_extras(build: Build) -> dict[str, str]:
     }
     if options.self_test:
         templates |= _SELF_TEST
+        for package in options.packages:
+            templates |= _FORWARDED.get(package, {})
         context["runs"] = list(_self_test_runs(build))
     return {
         path.format(options.name): render(f"extras/{template}.j2", **context)

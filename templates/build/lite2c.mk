@@ -7,11 +7,13 @@ LITE2C ?= lite2c
 
 define lite2c_model
 $(1)_SOURCES := $(3)/$(1).c $(3)/$(1)_weights.c
+$(1)_SOURCES += $(if $(filter --self-test,$(4)),$(3)/selftest/$(1)_selftest.c)
 $(1)_HEADER := $(3)/$(1).h
 lite2c_goal := $$(.DEFAULT_GOAL)
 
-# lite2c leaves an unchanged file's date alone, and make would then run it every time.
-$$($(1)_SOURCES) $$($(1)_HEADER) &: $(2) $$(MAKEFILE_LIST)
+# lite2c leaves an unchanged file's date alone, and make would then run it every time. So it
+# would if it watched the compiler's .d files, which each build writes again.
+$$($(1)_SOURCES) $$($(1)_HEADER) &: $(2) $$(filter-out %.d,$$(MAKEFILE_LIST))
 	$$(LITE2C) compile $(2) --name $(1) -o $(3) $(4)
 	touch $$($(1)_SOURCES) $$($(1)_HEADER)
 

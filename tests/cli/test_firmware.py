@@ -161,26 +161,58 @@ def assert_regenerates(build, program):
         Path("net.tflite").write_bytes(Path("sub.tflite").read_bytes())
 
 
-def manual(heading):
+def manual(heading, options="host"):
     """The block of code under a heading."""
     text = (ROOT / "docs/firmware.md").read_text()
     return re.search(rf"{heading}\n.*?```\w*\n(.*?)```", text, re.DOTALL)[1].replace(
-        "cortex-m4", "host"
+        "cortex-m4", options
     )
+
+
+_PROJECT = "cmake_minimum_required(VERSION 3.16)\nproject(app C)\nadd_executable(app main.c)\n"
+_SELF_TEST = '#include "net_selftest.h"\nint main(void) { return net_selftest(); }\n'
 
 
 def test_cmake_regenerates_when_the_model_changes():
     need("cmake")
-    head = "cmake_minimum_required(VERSION 3.16)\nproject(app C)\nadd_executable(app main.c)\n"
-    Path("CMakeLists.txt").write_text(head + manual("### CMake"))
+    Path("CMakeLists.txt").write_text(_PROJECT + manual("### CMake"))
     Path("main.c").write_text(_MAIN)
     shell("cmake", "-B", "build", env=_WITH_LITE2C)
     assert_regenerates(["cmake", "--build", "build"], "build/app")
 
 
 def test_make_regenerates_when_the_model_changes():
-    Path("Makefile").write_text(manual("### Make"))
+    """The compiler's list of headers is a makefile too, and newer than the C."""
+    rules = manual("### Make").replace("$(CFLAGS)", "-MMD -MF app.d")
+    Path("Makefile").write_text(f".DEFAULT_GOAL := app\n-include app.d\n{rules}")
     assert_regenerates(["make", "--no-print-directory"], "./app")
+
+
+_BARE_METAL = "-mcpu=cortex-m4 -mthumb -mfloat-abi=hard --specs=rdimon.specs"
+_TOOLCHAIN = f"""
+set(CMAKE_SYSTEM_NAME Generic)
+set(CMAKE_C_COMPILER arm-none-eabi-gcc)
+set(CMAKE_C_FLAGS_INIT "{_BARE_METAL}")
+set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+"""
+
+
+@pytest.mark.parametrize("system", ["cmake", "make"])
+def test_a_float_model_and_its_self_test_link_on_bare_metal(system: str) -> None:
+    need(system, "arm-none-eabi-gcc")
+    Path("net.tflite").write_bytes(model(layers.softmax(Tensor((1, 4)))))
+    Path("main.c").write_text(_SELF_TEST)
+    options = "cortex-m4 --self-test"
+    if system == "cmake":
+        Path("arm.cmake").write_text(_TOOLCHAIN)
+        Path("CMakeLists.txt").write_text(_PROJECT + manual("### CMake", options))
+        shell("cmake", ".", "-DCMAKE_TOOLCHAIN_FILE=arm.cmake", env=_WITH_LITE2C)
+        shell("cmake", "--build", ".")
+    else:
+        Path("Makefile").write_text(manual("### Make", options))
+        flags = f"CFLAGS={_BARE_METAL} -Ibuild/net/selftest"
+        shell("make", "CC=arm-none-eabi-gcc", flags, env=_WITH_LITE2C)
+    assert {"expf", "net_selftest"} <= set(shell("arm-none-eabi-nm", "app").split())
 
 
 _STAND_INS = """
@@ -212,9 +244,7 @@ def test_a_packages_cmake_lists_what_a_build_needs(package, folder):
     need("cmake")
     lite2c(f"compile net.tflite -o out --self-test --package {package}")
     Path("CMakeLists.txt").write_text(f"{_STAND_INS}add_subdirectory({folder})")
-    Path("main.c").write_text(
-        '#include "net_selftest.h"\nint main(void) { return net_selftest(); }'
-    )
+    Path("main.c").write_text(_SELF_TEST)
     shell("cmake", "-B", "build")
     shell("cmake", "--build", "build")
     assert shell("build/app") == ""
@@ -229,11 +259,25 @@ def test_the_platformio_manifest_lists_the_sources():
     )
 
 
+def test_the_platformio_manifest_is_enough_to_build_the_self_test() -> None:
+    lite2c("compile net.tflite -o out --package platformio --package arduino --self-test")
+    build = json.loads(Path("out/library.json").read_text())["build"]
+    listed = (Path("out", entry[2:-1]) for entry in build["srcFilter"] if entry[0] == "+")
+    sources = [file for path in listed for file in (path.glob("*.c") if path.is_dir() else [path])]
+    Path("main.c").write_text(_SELF_TEST)
+    shell("gcc", f"-Iout/{build['includeDir']}", "main.c", *sources)
+    assert shell("./a.out") == ""
+
+
 _CORE = """
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-static struct { void begin(long) {} void println(float v) { printf("%g", v); } } Serial;
+static struct {
+    void begin(long) {}
+    void println(float value) { printf("%g", value); }
+    void println(const char *text) { puts(text); }
+} Serial;
 inline void delay(int) { exit(0); }
 """
 _PLATFORM = """
@@ -247,10 +291,11 @@ recipe.c.combine.pattern=g++ {object_files} "{build.path}/{archive_file}" -o "{b
 """
 
 
-def test_arduinos_builder_builds_the_example():
+@pytest.mark.parametrize("options", ["", "--self-test --arena caller"])
+def test_arduinos_builder_builds_the_example(options):
     """For a board that is this machine, since the 32-bit cores come from Arduino's own servers."""
     need("arduino-builder")
-    lite2c("compile net.tflite -o libraries/net --package arduino")
+    lite2c(f"compile net.tflite -o libraries/net --package arduino {options}")
     files = {
         "platform.txt": _PLATFORM,
         "boards.txt": "pc.name=pc\npc.build.core=pc\npc.build.board=PC\n",
@@ -279,4 +324,6 @@ def test_arduinos_builder_builds_the_example():
     expected = (
         int(codegen.load("net.tflite").run(np.zeros((12, 10, 3), int))[0][0, 0]) + 128
     ) / 256
-    assert float(shell("build/app")) == pytest.approx(expected, abs=1e-5)
+    *verdict, score = shell("build/app").splitlines()
+    assert verdict == ["The self-test passed."] * bool(options)
+    assert float(score) == pytest.approx(expected, abs=1e-5)
