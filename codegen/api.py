@@ -23,6 +23,7 @@ from codegen.ir import Array
 from codegen.pipeline import Analysis, Build, analyse, build
 from codegen.plugin import load_plugins, use_operators
 from codegen.reader import read_model
+from codegen.report.code_size import estimated_code_bytes
 from codegen.report.model import Report, as_json, inspection_report, model_report, tensor_report
 from codegen.report.results import bench_report, verify_report
 from codegen.settings import File, Keywords, Settings
@@ -83,7 +84,11 @@ class Model:
         texts, own = {**built.sources, **render_extras(built)}, f"{built.options.name}.json"
         if own in texts:
             raise Refusal(f"The report and the package would both be {own}. Choose another --name.")
-        report = {**model_report(built.analysis, built.plan), "files": sorted([*texts, own])}
+        report = {
+            **model_report(built.analysis, built.plan),
+            "estimated_code_bytes": estimated_code_bytes(built.sources, built.options.name),
+            "files": sorted([*texts, own]),
+        }
         texts[own] = as_json(report)
         return Compiled({name: text.encode() for name, text in texts.items()}, report)
 

@@ -8,9 +8,13 @@ from pathlib import Path
 
 from codegen.errors import Refusal
 from codegen.ir import format_shape
+from codegen.report.code_size import estimated_code_bytes
 from codegen.report.interface import declarations
 from codegen.report.model import FORMAT, Report
 from codegen.target import parse_size
+
+# The total `flash` is the constants alone.
+WITH_CODE = "flash with code"
 
 
 @dataclass(frozen=True)
@@ -30,14 +34,27 @@ class _Generated:
         return {n: p.read_bytes().replace(b"\r\n", b"\n") for n, p in paths.items() if p.is_file()}
 
     @property
+    def code_bytes(self) -> int | None:
+        """An older report has no estimate, but the C beside it gives the same one."""
+        with suppress(KeyError):
+            return int(self.report["estimated_code_bytes"])
+        with suppress(KeyError):
+            texts = {name: text.decode(errors="replace") for name, text in self.files.items()}
+            return estimated_code_bytes(texts, self.report["name"])
+        return None
+
+    @property
     def totals(self) -> dict[str, int]:
         memory = self.report["memory"]
         parts = {f"ram in {name}": size for name, size in memory.items() if len(memory) > 1}
-        others = {"flash": "constant_bytes", "macs": "macs", "transfer": "transfer_bytes"}
+        constants, code = self.report["constant_bytes"], self.code_bytes
         return {
             "ram": sum(memory.values()),
             **parts,
-            **{k: self.report[v] for k, v in others.items()},
+            "flash": constants,
+            **({} if code is None else {"code": code, WITH_CODE: constants + code}),
+            "macs": self.report["macs"],
+            "transfer": self.report["transfer_bytes"],
         }
 
     @property
@@ -109,6 +126,8 @@ def _changed(old: Report, new: Report) -> list[Report]:
 
 def _totals(old: Report, new: Report, budgets: Mapping[str, str]) -> Iterator[Report]:
     names = [*dict.fromkeys(("ram", *(n for n in (*old, *new) if n.startswith("ram")), *old, *new))]
+    if old and new and ("code" in old) != ("code" in new):
+        names = [name for name in names if name not in ("code", WITH_CODE)]
     limits = {
         f"ram in {key}" if f"ram in {key}" in names and key != "ram" else key: v
         for key, v in budgets.items()
@@ -116,6 +135,8 @@ def _totals(old: Report, new: Report, budgets: Mapping[str, str]) -> Iterator[Re
     for key in limits.keys() - names:
         known = ", ".join(dict.fromkeys(name.removeprefix("ram in ") for name in names))
         raise Refusal(f"There can be no budget for {key!r}. Choose one of {known}.")
+    if "flash" in limits:
+        limits.setdefault(WITH_CODE, limits["flash"])
     for name in names:
         before, after = old.get(name, 0), new.get(name, 0)
         allowed = _allowed_growth(limits[name], before) if name in limits else None

@@ -3,9 +3,17 @@
 import re
 from collections.abc import Iterator
 
+from codegen.report.diff import WITH_CODE
 from codegen.report.model import Report
 
-_TITLES = {"ram": "RAM", "flash": "Flash (constants)", "macs": "MACs", "transfer": "Bytes moved"}
+_TITLES = {
+    "ram": "RAM",
+    "flash": "Flash (constants)",
+    "code": "Code (estimate)",
+    WITH_CODE: "Flash with code",
+    "macs": "MACs",
+    "transfer": "Bytes moved",
+}
 
 
 def _growth(total: Report) -> str:
