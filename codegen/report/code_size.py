@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-# Tenths of a byte for each match in a C function, fitted to GCC's objects at -O2 for Cortex-M and RISC-V.
+# Tenths of a byte for each match, fitted to GCC's objects at -O2 for Cortex-M and RISC-V.
 _WEIGHTS = {
     r"\bfor \(": 150,
     r"\bif \(|\?|&&|\|\|": 90,

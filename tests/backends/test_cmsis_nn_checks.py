@@ -22,7 +22,9 @@ _LIBRARY = """
 #include "arm_nnfunctions.h"
 int32_t wanted_bytes = 1 << 20;
 int rounds_once;
-int layer(const cmsis_nn_context *context, ...) { return !printf("%d:", context ? context->size : 0); }
+int layer(const cmsis_nn_context *context, ...) {
+    return !printf("%d:", context ? context->size : 0);
+}
 """
 _MAIN = """
 #include <stdlib.h>
