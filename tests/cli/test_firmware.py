@@ -139,6 +139,15 @@ def test_a_self_test_is_refused_where_a_vendor_rounds():
     assert "--kernels portable" in message
 
 
+@pytest.mark.parametrize("option", ["FULL_ACCU", "AVEPOOL_16BIT_MUL"])
+def test_mlis_other_arithmetic_stops_the_build(option: str) -> None:
+    lite2c("compile net.tflite -o out --target arc-emsdp")
+    command = ["gcc", "-fsyntax-only", f"-I{ROOT}/targets/mli", "out/net.c"]
+    shell(*command)
+    with pytest.raises(AssertionError, match="default build"):
+        shell(*command, f"-D{option}")
+
+
 _MAIN = """
 #include <stdio.h>
 #include "net.h"
