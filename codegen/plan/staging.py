@@ -69,6 +69,8 @@ class _Mode(NamedTuple):
 # Free bytes in each bank, and the bank's index for each operand that already lies in one.
 Free = tuple[int, ...]
 Resident = tuple[tuple[str, int], ...]
+# Cuts a count into at most so many parts, whose size the function accepts.
+_Cutter = Callable[[int, int, Callable[[int], Option | None]], Option | None]
 
 
 def fetched_constants(lowering: Lowering) -> list[Constant]:
@@ -107,7 +109,7 @@ class StagingSearch:
         def needed(bank: int) -> int:
             def works(size: int) -> bool:
                 free = (*banks.sizes[:bank], size, *banks.sizes[bank + 1 :])
-                return any(self._options(free, (), _Mode(False, False), lambda _: True))
+                return any(self._options(free, (), _Mode(False, False), lambda _: True, _most))
 
             return sizes[bisect_left(sizes, True, key=works)]
 
@@ -128,13 +130,20 @@ class StagingSearch:
         for apart in (True, False) if self._is_mac else (False,):
             for double_buffered in (True, False) if self._banks.dma else (False,):
                 mode = _Mode(apart, double_buffered)
-                for option in self._options(free, resident, mode, partial(promising, mode)):
+                for option in self._options(
+                    free, resident, mode, partial(promising, mode), _fewest
+                ):
                     if best is None or option.cost < best.cost:
                         best = option
         return best
 
     def _options(
-        self, free: Free, resident: Resident, mode: _Mode, promising: Callable[[int], bool]
+        self,
+        free: Free,
+        resident: Resident,
+        mode: _Mode,
+        promising: Callable[[int], bool],
+        cut: _Cutter,
     ) -> Iterator[Option]:
         """For each count of channel slices, the tallest slices that fit."""
         whole, block = self._lowering.layout.whole, channel_block(self._lowering)
@@ -150,19 +159,24 @@ class StagingSearch:
                 return
             allowed = allowed if self._lowering.splits_image else 1
             for outermost in (True, False) if slices > 1 else (True,):
-                yield from self._image_options(fitted, channels, outermost, allowed)
+                yield from self._image_options(fitted, cut, channels, outermost, allowed)
 
     def _image_options(
-        self, fitted: Callable[[Tiling], Option | None], channels: int, outer: bool, allowed: int
+        self,
+        fitted: Callable[[Tiling], Option | None],
+        cut: _Cutter,
+        channels: int,
+        outer: bool,
+        allowed: int,
     ) -> Iterator[Option]:
         layout = self._lowering.layout
         height, width = len(layout.whole.rows), len(layout.whole.columns)
-        by_rows = _fewest(height, allowed, lambda n: fitted(Tiling(n, None, channels, outer)))
+        by_rows = cut(height, allowed, lambda n: fitted(Tiling(n, None, channels, outer)))
         if by_rows:
             yield by_rows
         if height <= allowed and (layout.skips_rows or not by_rows):
             most = allowed // height
-            by_columns = _fewest(width, most, lambda n: fitted(Tiling(1, n, channels, outer)))
+            by_columns = cut(width, most, lambda n: fitted(Tiling(1, n, channels, outer)))
             if by_columns:
                 yield by_columns
 
@@ -206,6 +220,10 @@ def _slice_sizes(count: int) -> Iterator[int]:
         yield size
         size = math.ceil(count / math.ceil(count / (size - 1)))
     yield 1
+
+
+def _most(count: int, most_parts: int, fitted: Callable[[int], Option | None]) -> Option | None:
+    return fitted(math.ceil(count / most_parts))
 
 
 def _fewest(count: int, most_parts: int, fitted: Callable[[int], Option | None]) -> Option | None:

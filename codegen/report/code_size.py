@@ -16,7 +16,7 @@ _WEIGHTS = {
 _INSTRUCTION_WEIGHT = 35
 
 _NOT_CODE = re.compile(r"/\*.*?\*/|^#ifdef \w+_PROFILE$.*?^#endif", re.DOTALL | re.MULTILINE)
-_ASSEMBLY_LINE = re.compile(r'^ *"(.*)\\n"', re.MULTILINE)
+_ASSEMBLY_LINE = re.compile(r'^ *(?:"(?=.*\\n"$)|(?=\w+_WORD\())(.*?)(?:\\n")?$', re.MULTILINE)
 _FUNCTION = re.compile(r"^(\w[^(\n]*?)(\w+)\([^;{]*\)\n\{\n(.*?)^\}", re.DOTALL | re.MULTILINE)
 
 
@@ -51,7 +51,7 @@ def _c_weight(text: str) -> int:
         size = 0
         repeats, unrolls = [1], 1
         for line in body.splitlines():
-            if pragma := re.match(r"#pragma GCC unroll (\d+)", line):
+            if pragma := re.match(r"(?:#pragma GCC unroll | *UNROLL\()(\d+)", line):
                 unrolls = int(pragma[1])
                 continue
             own = sum(weight * len(re.findall(form, line)) for form, weight in _WEIGHTS.items())

@@ -139,6 +139,10 @@ extern const int16_t shapes_logits_zeros[4];
 
 #include "mli_api.h"
 
+#if defined(FULL_ACCU) || defined(AVEPOOL_16BIT_MUL)
+#error "These scales suit MLI's default build: leave FULL_ACCU and AVEPOOL_16BIT_MUL undefined"
+#endif
+
 /* One zero point and one scale, which is mantissa * 2^-bits. */
 #define PER_TENSOR(zero, mantissa, bits) \
     {.type = MLI_EL_PARAM_SC16_ZP16, .dim = -1, .zero_point.mem.i16 = (zero), \

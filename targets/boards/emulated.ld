@@ -19,6 +19,8 @@ SECTIONS
     /* Loaded after .data's image, its zeros could wrap round the code memory and onto the vectors. */
     .bss (NOLOAD) : ALIGN(4) {
         board_bss_start = .;
+        /* Each memory of a watched build, between its guards. */
+        KEEP(*(SORT(.guarded.*)))
         *(.bss .bss.* COMMON)
         /* An arena in a section that the target names. */
         INPUT_SECTION_FLAGS (SHF_WRITE & SHF_ALLOC) *(*)

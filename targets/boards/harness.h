@@ -4,6 +4,13 @@
 
 #include "board.h"
 
+/* Bytes on each side of a memory that nothing may write. On a PC, the sanitizers see to that. */
+#ifdef COUNTER_ADDRESS
+#define GUARD_BYTES 64
+#else
+#define GUARD_BYTES 0
+#endif
+
 struct lite2c_memory {
     unsigned char *start;
     uint32_t size;

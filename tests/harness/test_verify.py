@@ -8,7 +8,8 @@ import pytest
 from codegen.backends.portable import linear
 from codegen.harness.compare import difference
 from codegen.harness.stimuli import stimuli
-from codegen.harness.verify import verify
+from codegen.harness.verify import verify, verify_layers
+from codegen.options import Arena
 from tests.support import layers
 from tests.support.builder import model
 from tests.support.compiling import TARGETS, built, need_tools
@@ -53,6 +54,20 @@ def test_a_write_outside_a_layers_buffers_is_named(target):
     first = verified(compiled).first_faulty_layer
     assert first.step.op.label == "head"
     assert "outside its own buffers" in first.faults[0] or "use-after-poison" in first.faults[0]
+
+
+@pytest.mark.parametrize("arena", Arena)
+@pytest.mark.parametrize("place", ["-1", "{size}", "{size} + 63"])
+def test_a_write_beside_the_arena_is_named(place, arena):
+    need_tools("cortex-m4")
+    compiled = built(
+        model(layers.dense(layers.int8(1, 4), 4, name="m/head/MatMul")), "cortex-m4", arena=arena
+    )
+    start = "ram" if arena is Arena.CALLER else "&ram"
+    index = place.format(size=compiled.plan.sizes["ram"])
+    statement = f"int8_t *volatile start = (int8_t *){start}; start[{index}] ^= 1;"
+    result = verify_layers(with_statement(compiled, "run_head", statement), stimuli(compiled.graph))
+    assert "outside its own buffers" in result.first_faulty_layer.faults[0]
 
 
 def test_undefined_behaviour_is_named():

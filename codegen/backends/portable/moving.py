@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from codegen import limits
 from codegen.geometry import Axis
 from codegen.ir import Op
 from codegen.kernel import Constant, Kernel, Lowering, Speed
@@ -12,6 +13,8 @@ from codegen.ops.joining import JOINS, PAD
 from codegen.row_layouts import Padded, Rowwise, Strided
 
 _SPEED = Speed(per_output=2)
+# Of a sliced transposition. The plan checker follows each one.
+_MOST_STRIPS = 2**19
 
 
 def _merged(loops: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
@@ -29,6 +32,9 @@ def _lower_selection(op: Op) -> Lowering:
     source, (origin, loops) = op.input(operator.source), operator.walk(op)
     # Slices go forwards through the input, so a reversed outer axis is not cut.
     is_cut = bool(loops) and loops[0][1] > 0
+    if is_cut:
+        strips = math.prod(count for count, stride in loops[1:] if stride > loops[0][1])
+        is_cut = strips * min(loops[0][0], limits.SLICES) <= _MOST_STRIPS
     (rows, step), *inner = loops if is_cut else ((1, source.count), *loops)
     inner = _merged(inner)
     # After a transposition, a row of the output is a strip through each of several planes.
