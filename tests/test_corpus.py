@@ -38,8 +38,8 @@ def content_of(name):
     return corpus.model_path(name).read_bytes()
 
 
-def assert_matches_oracle(name, target):
-    oracle, match = (corpus.manifest()[name][key] for key in ("oracle", "match"))
+def assert_matches_oracle(name, target, folder=""):
+    oracle, match = (corpus.manifest(folder)[name][key] for key in ("oracle", "match"))
     graph = analysed(content_of(name)).graph
     # The largest models take minutes on every input.
     count = 1 if sum(map(macs, graph.ops)) > 10**8 else None
@@ -109,6 +109,12 @@ def test_every_other_model_is_right_or_is_to_be_refused(share):
                 built(content_of(name))
         elif name not in REQUIRED:
             assert_matches_oracle(name, "host")
+
+
+@pytest.mark.parametrize("target", ["host", "cortex-m4", "cortex-m55"])
+def test_models_that_once_failed_match_their_oracles(target):
+    for name in corpus.manifest("faults/"):
+        assert_matches_oracle(name, target, "faults/")
 
 
 def test_zero_out_runs_with_the_example_plug_in():

@@ -16,6 +16,7 @@ _SUFFIXES = {
     "uint32": "u32",
     "int64": "i64",
     "int4": "s4",
+    "int2": "s2",
     "bool": "bool",
 }
 

@@ -27,6 +27,7 @@ class DType(StrEnum):
     COMPLEX64 = "complex64"
     COMPLEX128 = "complex128"
     INT4 = "int4"
+    INT2 = "int2"
     BFLOAT16 = "bfloat16"
     STRING = "string"
     RESOURCE = "resource"
@@ -67,6 +68,8 @@ class DType(StrEnum):
         return int(info.min), int(info.max)
 
 
+PACKED_BITS = {DType.INT4: 4, DType.INT2: 2}
+
 _WITHOUT_ARRAY = frozenset(
-    (DType.INT4, DType.BFLOAT16, DType.STRING, DType.RESOURCE, DType.VARIANT, DType.UNKNOWN)
+    (*PACKED_BITS, DType.BFLOAT16, DType.STRING, DType.RESOURCE, DType.VARIANT, DType.UNKNOWN)
 )

@@ -31,6 +31,8 @@ class Quantization:
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
     axis: int = 0
+    # If set, each run of this many values has a scale instead, which is a float16.
+    block: int = 0
 
     @property
     def per_channel(self) -> bool:
@@ -47,8 +49,8 @@ class Tensor:
     shape: Shape
     quantization: Quantization | None = None
     data: Array | None = field(default=None, repr=False)
-    # A constant that the file packs two to a byte. Here it is int8.
-    is_int4: bool = False
+    # The width of a constant that the file packs several to a byte. Here it is int8.
+    packed_bits: int = 0
     # A float32 constant that the file holds as float16.
     is_half: bool = False
     # A constant that the file holds without its zeros.
@@ -87,6 +89,10 @@ class Tensor:
     @property
     def scale(self) -> float:
         return self.quantization.scales[0] if self.quantization else 1.0
+
+    @property
+    def block(self) -> int:
+        return self.quantization.block if self.quantization else 0
 
     @property
     def zero_point(self) -> int:

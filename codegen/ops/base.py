@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from codegen.errors import Obstacle
-from codegen.ir import Array, DType, Op, Shape, Tensor
+from codegen.ir import Array, Op, Shape, Tensor
 
 ANY = "any"
 # A signature may allow several types, with bars between them.
 INDEX = "int32|int64"
+# Types that only constants have.
+PACKED = ("int4", "int2")
 
 # What a layer keeps between runs, by the name that its kernel knows it by.
 State = dict[str, Array]
@@ -18,18 +20,18 @@ State = dict[str, Array]
 
 def type_name(tensor: Tensor) -> str:
     """A tensor's type as signatures spell it."""
-    stored = DType.INT4 if tensor.is_int4 else tensor.dtype
+    stored = f"int{tensor.packed_bits}" if tensor.packed_bits else tensor.dtype
     return f"quantised {stored}" if tensor.is_quantised else str(stored)
 
 
 def spelled(name: str) -> str:
     """The type that a signature's name stands for: int8 is quantised, and raw int8 is not."""
-    is_quantised = name in ("int4", "int8", "uint8", "int16")
+    is_quantised = name in ("int2", "int4", "int8", "uint8", "int16")
     return f"quantised {name}" if is_quantised else name.removeprefix("raw ")
 
 
 def _allows(expected: str, tensor: Tensor) -> bool:
-    return not tensor.is_int4 if expected == ANY else type_name(tensor) in expected.split("|")
+    return not tensor.packed_bits if expected == ANY else type_name(tensor) in expected.split("|")
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class Operator(ABC):
     constant_inputs: Mapping[int, str] = {}
     # Inputs that may have a scale for each channel.
     per_channel_inputs: ClassVar[tuple[int, ...]] = ()
+    # Whether those may have one for each block of a row, if they are packed and the output float.
+    takes_blocks: ClassVar[bool] = False
 
     def signature(self, op: Op) -> str | None:
         """The name of the signature that `op` has."""

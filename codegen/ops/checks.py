@@ -6,7 +6,7 @@ from codegen.errors import Obstacle
 from codegen.ir import DType, Op
 from codegen.ops import BUILT_IN, OPERATORS
 from codegen.ops.base import Operator, type_name
-from codegen.ops.scales import quantization_obstacles
+from codegen.ops.scales import block_obstacles, quantization_obstacles
 
 REPLACE_LAYER = (
     "Replace the layer with operators that `lite2c ops` lists, or end the model before it."
@@ -64,7 +64,11 @@ def _scale_obstacles(op: Op, operator: Operator) -> Iterator[Obstacle]:
     if operator.is_view or operator.reads_only_shapes:
         return
     for position, tensor in enumerate((*op.inputs, op.output)):
+        if tensor is not None and tensor.block:
+            yield from block_obstacles(
+                tensor, operator.takes_blocks and op.output.dtype is DType.FLOAT32
+            )
         # A bias's scales are never used, and real files get them wrong.
-        if tensor is not None and tensor.dtype not in (DType.INT32, DType.INT64):
+        elif tensor is not None and tensor.dtype not in (DType.INT32, DType.INT64):
             is_weights = position in operator.per_channel_inputs and position < len(op.inputs)
             yield from quantization_obstacles(tensor, is_weights)

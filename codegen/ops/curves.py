@@ -138,10 +138,12 @@ def tanh_16(thirds: Array) -> Array:
     return np.asarray(np.where(thirds >= 0, upper + 2**7, 2**7 - 1 - upper) >> 8)
 
 
-def table_16(function: Callable[[Array], Array], span: float, zero_point: int) -> Array:
-    """513 values with 15 fraction bits, over an int16 input that spans `span`. All in float32."""
+def table_16(
+    function: Callable[[Array], Array], input_scale: float, zero_point: int, output_scale: float
+) -> Array:
+    """513 values of a function from int16 to int16. All in float32."""
     single = np.float32
-    scale, out_scale = single(span) / single(65535), single(2) / single(65535)
+    scale, out_scale = single(input_scale), single(output_scale)
     low, high = (scale * single(end - zero_point) for end in (-32768, 32767))
     step, gain = (high - low) / 512, 65536 / (out_scale * 32767 - out_scale * -32768)
 

@@ -1,4 +1,4 @@
-"""In a dynamic-range model, a layer with int8 weights first rounds its float input to 255 levels.
+"""In a dynamic-range model, a layer with integer weights first rounds its input to 255 levels.
 
 That rounding is a layer of its own here, whose output is still float.
 """
@@ -13,10 +13,19 @@ from codegen.ops import linear
 from codegen.ops.base import Operator, alike
 from codegen.ops.fixed_point import round_half_away
 from codegen.ops.matrices import BATCH_MATMUL
+from codegen.ops.upsampling import TRANSPOSE_CONV
 
 ROUND_TO_INT8 = "ROUND_TO_INT8"
 
-_WEIGHTED: dict[str, Operator] = {**linear.OPERATORS, "BATCH_MATMUL": BATCH_MATMUL}
+_WEIGHTED: dict[str, Operator] = {
+    **linear.OPERATORS,
+    "BATCH_MATMUL": BATCH_MATMUL,
+    "TRANSPOSE_CONV": TRANSPOSE_CONV,
+}
+
+
+def rounded_input(op: Op) -> int:
+    return 2 if op.kind == "TRANSPOSE_CONV" else 0
 
 
 def input_rounding(op: Op) -> dict[str, object]:
@@ -24,8 +33,8 @@ def input_rounding(op: Op) -> dict[str, object]:
     operator = None if op.custom or len(op.outputs) != 1 else _WEIGHTED.get(op.kind)
     if (
         operator is None
-        or operator.signature(op) != "float32 by int8"
-        or not all(t.shape for t in op.present_inputs[:2])
+        or not (operator.signature(op) or "").startswith("float32 by")
+        or not all(op.input(position).shape for position in (rounded_input(op), 1))
     ):
         return {}
     if op.kind in ("FULLY_CONNECTED", "BATCH_MATMUL"):
@@ -34,7 +43,7 @@ def input_rounding(op: Op) -> dict[str, object]:
             return {}
         return {
             "depth": op.input(int(op.kind == "FULLY_CONNECTED")).shape[-1],
-            "asymmetric": op.options.get("asymmetric_quantize_inputs"),
+            "asymmetric": op.options.get("asymmetric_quantize_inputs") or op.input(1).block > 0,
         }
     scales = op.input(1).quantization
     return {

@@ -9,7 +9,7 @@ import numpy as np
 
 from codegen.errors import BadLayer, Obstacle
 from codegen.ir import Array, DType, Op, Shape, format_shape
-from codegen.ops.base import ANY, INDEX, Alias, Operator, Signature, spelled
+from codegen.ops.base import ANY, INDEX, PACKED, Alias, Operator, Signature, spelled
 from codegen.ops.selection import PART
 from codegen.ops.views import normalised_axis, one_number, same_type_obstacles
 
@@ -95,11 +95,15 @@ class Gather(Gathering):
 
 
 class EmbeddingLookup(Gather):
-    """A dynamic-range model stores its table as int8, with one scale or one for each row."""
+    """A dynamic-range model stores its table as integers, with scales that follow its rows."""
 
-    signatures = {ANY: Signature(("int32", ANY), ANY)}
+    signatures = {
+        ANY: Signature(("int32", ANY), ANY),
+        **{f"float32 by {n}": Signature(("int32", spelled(n)), "float32") for n in PACKED},
+    }
     source = 1
     per_channel_inputs = (1,)
+    takes_blocks = True
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
         table = op.input(1).quantization
@@ -118,7 +122,7 @@ class EmbeddingLookup(Gather):
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
         indices, table = inputs
         if (scales := self.scales(op)) is not None:
-            table = table.reshape(len(table), -1) * scales[:, None]
+            table = table.reshape(len(scales), -1) * scales[:, None]
         return super().reference(op, [indices, table])
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from codegen.errors import BadLayer, Obstacle
 from codegen.geometry import Axis, Window
 from codegen.ir import Array, DType, Op, Rounding, Shape, format_shape
+from codegen.ops import scales
 from codegen.ops.activation import activation_obstacles, output_clamp
-from codegen.ops.base import INDEX, Signature, spelled
+from codegen.ops.base import INDEX, PACKED, Signature, spelled
 from codegen.ops.fixed_point import (
     MULTIPLIER_LIMIT,
-    Multiplier,
     rescale,
     rescale_wide,
     round_half_away,
@@ -23,19 +23,24 @@ from codegen.ops.fixed_point import (
 from codegen.ops.scales import multiplier_obstacles, symmetry_obstacles
 from codegen.ops.sliding import Sliding, require_rank, sliding_axes, window_taps
 
+_BIASES = {"float32": "float32", "int8": "int32", "uint8": "int32", "int16": INDEX}
 
-def _signature(values: str, weights: str, bias: str) -> Signature:
-    return Signature((spelled(values), spelled(weights), bias), spelled(values), optional=1)
+
+def _signature(values: str, weights: str) -> Signature:
+    inputs = spelled(values), spelled(weights), _BIASES[values]
+    return Signature(inputs, spelled(values), optional=1)
 
 
 class Linear(Sliding):
     signatures = {
-        "float32": _signature("float32", "float32", "float32"),
-        "int8": _signature("int8", "int8", "int32"),
-        "uint8": _signature("uint8", "uint8", "int32"),
-        "int16": _signature("int16", "int8", INDEX),
-        "int8 by int4": _signature("int8", "int4", "int32"),
-        "float32 by int8": _signature("float32", "int8", "float32"),
+        **{name: _signature(name, name) for name in ("float32", "int8", "uint8")},
+        "int16": _signature("int16", "int8"),
+        "float32 by int8": _signature("float32", "int8"),
+        **{
+            f"{values} by {weights}": _signature(values, weights)
+            for values in ("float32", "int8", "int16")
+            for weights in PACKED
+        },
     }
     constant_inputs = {1: "weights", 2: "bias"}
     per_channel_inputs = (1,)
@@ -65,21 +70,13 @@ class Linear(Sliding):
         )
         return op.output.dtype is DType.INT16 and not narrow
 
-    def real_multipliers(self, op: Op) -> Array:
-        """One for each output channel, or one for all."""
-        quantization = op.input(1).quantization
-        assert quantization is not None
-        return np.array([op.input(0).scale * s / op.output.scale for s in quantization.scales])
-
-    def multipliers(self, op: Op) -> tuple[Array, Array]:
-        """The mantissas and the shifts of `real_multipliers`."""
-        mantissas, shifts = np.array([Multiplier.of(m) for m in self.real_multipliers(op)]).T
-        return mantissas, shifts
+    real_multipliers = staticmethod(scales.real_multipliers)
+    multipliers = staticmethod(scales.multipliers)
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
         yield from activation_obstacles(op)
         quantization = op.input(1).quantization
-        if quantization is None:
+        if quantization is None or quantization.block:
             return
         yield from symmetry_obstacles(op)
         if op.output.dtype is DType.UINT8:
@@ -92,7 +89,8 @@ class Linear(Sliding):
             )
         if quantization.per_channel and quantization.axis != self.channel_axis:
             yield Obstacle("its weights' scales do not run along the output channels")
-        limit = 128 if self.is_wide(op) else MULTIPLIER_LIMIT
+        is_fine = op.output.dtype is DType.INT16 and self.rounds_once(op)
+        limit = 128 if self.is_wide(op) or is_fine else MULTIPLIER_LIMIT
         yield from multiplier_obstacles(op, self.real_multipliers(op).max(), limit)
 
     def output_shape(self, op: Op) -> Shape:
@@ -111,7 +109,10 @@ class Linear(Sliding):
         image = inputs[0].reshape(
             window.batches, window.rows.size, window.columns.size, window.groups, window.depth
         )
-        filters = self.filters(op)
+        filters, quantization = self.filters(op), op.input(1).quantization
+        if quantization and quantization.block:
+            gains = np.array(quantization.scales, np.float32).repeat(quantization.block)
+            filters = filters * gains.reshape(filters.shape)
         filters = filters.reshape(window.groups, -1, *filters.shape[1:])
         if op.output.dtype is DType.FLOAT32:
             return self.finish(op, _float_sums(window, image, filters))
@@ -122,14 +123,15 @@ class Linear(Sliding):
     def finish(self, op: Op, sums: Array) -> Array:
         """The output, given the sums of products."""
         if op.output.dtype is DType.FLOAT32:
-            if op.input(1).is_quantised:
+            if op.input(1).is_quantised and not op.input(1).block:
                 sums = sums * self.real_multipliers(op).astype(np.float32)
             return output_clamp(op).apply(sums + self.bias(op))
         sums = sums.astype(np.int64) + self.bias(op)
-        if self.is_wide(op):
+        if self.rounds_once(op):
+            sums = sums if self.is_wide(op) else wrap32(sums)
+            scaled = round_half_away(sums * self.real_multipliers(op))
+        elif self.is_wide(op):
             scaled = rescale_wide(sums, *self.multipliers(op))
-        elif self.rounds_once(op):
-            scaled = round_half_away(wrap32(sums) * self.real_multipliers(op))
         else:
             scaled = rescale(sums, *self.multipliers(op))
         return output_clamp(op).apply(scaled + op.output.zero_point)
@@ -189,6 +191,8 @@ class Depthwise(Linear):
 
 
 class FullyConnected(Linear):
+    takes_blocks = True
+
     def window(self, op: Op) -> Window:
         channels, depth = require_rank(op.input(1), 2, "weights tensor")
         rows, rest = divmod(op.input(0).count, depth)
@@ -200,15 +204,13 @@ class FullyConnected(Linear):
         return op.input(1).value[:, None, None, :]
 
     def rounds_once(self, op: Op) -> bool:
-        dtype = op.output.dtype
-        return dtype is DType.UINT8 or (op.rounding is Rounding.LITERT and dtype is DType.INT8)
+        follows_litert = op.rounding is Rounding.LITERT or op.output.dtype is DType.UINT8
+        return follows_litert and op.output.is_quantised
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
         yield from super().obstacles(op)
         if op.options.get("weights_format", "DEFAULT") != "DEFAULT":
             yield Obstacle("its weights are stored shuffled")
-        if op.rounding is Rounding.LITERT and op.output.dtype is DType.INT16:
-            yield Obstacle("LiteRT's rounding is not supported for int16", "Use --rounding tflm.")
 
     def output_shape(self, op: Op) -> Shape:
         _, rows, _, channels = super().output_shape(op)

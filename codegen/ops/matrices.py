@@ -1,4 +1,4 @@
-"""BATCH_MATMUL, and the operators that work along one axis: CUMSUM and the normalisations."""
+"""BATCH_MATMUL, and the operators that work along one axis: CUMSUM, normalisations, rotation."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,8 +10,14 @@ from codegen.ops.activation import activation, output_clamp
 from codegen.ops.base import Operator, Signature, alike, spelled
 from codegen.ops.binary import broadcast_shape
 from codegen.ops.curves import inverse_square_root, logarithm_q5
-from codegen.ops.fixed_point import Multiplier, rescale, rescale_wide, rounding_shift, wrap32
-from codegen.ops.scales import RECALIBRATE, multiplier_obstacles, symmetry_obstacles
+from codegen.ops.fixed_point import rescale, rescale_wide, rounding_shift, wrap32
+from codegen.ops.scales import (
+    RECALIBRATE,
+    multiplier_obstacles,
+    multipliers,
+    real_multipliers,
+    symmetry_obstacles,
+)
 from codegen.ops.softmax import difference_multiplier, exp_table
 from codegen.ops.totals import scaled_total, total_obstacles
 from codegen.ops.views import normalised_axis, one_number
@@ -20,13 +26,29 @@ from codegen.ops.views import normalised_axis, one_number
 class BatchMatmul(Operator):
     signatures = {
         **alike(2, "float32", "int8", "int16"),
-        "float32 by int8": Signature(("float32", spelled("int8")), "float32"),
+        **{
+            f"{name} by int8": Signature((spelled(name), spelled("int8")), spelled(name))
+            for name in ("float32", "int16")
+        },
     }
+    per_channel_inputs = (1,)
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
+        scaling = op.input(1).quantization
+        columns = len(op.input(1).shape) - 1 - bool(op.options.get("adj_y"))
+        if (
+            scaling
+            and scaling.per_channel
+            and (scaling.axis != columns or any(scaling.zero_points))
+        ):
+            yield Obstacle(
+                "its second input's scales do not run along the output's columns, "
+                "or have zero points other than 0",
+                "Quantise it with one scale.",
+            )
         if op.output.is_quantised:
             yield from symmetry_obstacles(op)
-            yield from multiplier_obstacles(op, self._real_multiplier(op), 128)
+            yield from multiplier_obstacles(op, real_multipliers(op).max(), 128)
 
     def sides(self, op: Op) -> tuple[int, int, int]:
         """The output's rows, the length of each sum, and the output's columns."""
@@ -45,9 +67,6 @@ class BatchMatmul(Operator):
     def macs(self, op: Op) -> int:
         return op.output.count * self.sides(op)[1]
 
-    def multiplier(self, op: Op) -> Multiplier:
-        return Multiplier.of(self._real_multiplier(op))
-
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
         a, b = (
             (values.mT if op.options.get(f"adj_{side}") else values).astype(np.float64)
@@ -55,16 +74,12 @@ class BatchMatmul(Operator):
             for side, values, t in zip("xy", inputs, op.present_inputs, strict=True)
         )
         if not op.output.is_quantised:
-            return np.asarray(a @ b * op.input(1).scale)
+            return np.asarray(a @ b * real_multipliers(op))
         sums, is_wide = (a @ b).astype(np.int64), op.output.dtype is DType.INT16
         steps = (rescale_wide if is_wide else rescale)(
-            sums if is_wide else wrap32(sums), *self.multiplier(op)
+            sums if is_wide else wrap32(sums), *multipliers(op)
         )
         return output_clamp(op).apply(steps + op.output.zero_point)
-
-    @staticmethod
-    def _real_multiplier(op: Op) -> float:
-        return op.input(0).scale * op.input(1).scale / op.output.scale
 
 
 class CumulativeSum(Operator):
@@ -152,11 +167,35 @@ def _log_softmax(op: Op, rows: Array) -> Array:
     return rounding_shift(gaps - log_sums, 22)
 
 
+class HadamardRotation(Operator):
+    """ai-edge-quantizer's. Each run of values is multiplied by an orthonormal Hadamard matrix."""
+
+    signatures = alike(1, "float32")
+    is_custom = True
+
+    def output_shape(self, op: Op) -> Shape:
+        size, shape = op.options.get("hadamard_size", 0), op.input(0).shape
+        is_power = isinstance(size, int) and size > 0 and size.bit_count() == 1
+        if not (is_power and shape and shape[-1] % size == 0):
+            raise BadLayer(f"its size is {size!r}, and not a power of 2 that divides its rows")
+        return shape
+
+    def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
+        size = op.options["hadamard_size"]
+        values = inputs[0].astype(np.float64) / size**0.5
+        for level in range(size.bit_length() - 1):
+            a, b = values.reshape(-1, 2, 1 << level).swapaxes(0, 1)
+            values = np.stack([a + b, a - b], axis=1)
+        return np.asarray(values)
+
+
+HADAMARD_ROTATION = "aeq.hadamard_rotation"
 BATCH_MATMUL, CUMSUM = BatchMatmul(), CumulativeSum()
 
 OPERATORS: dict[str, Operator] = {
     "BATCH_MATMUL": BATCH_MATMUL,
     "CUMSUM": CUMSUM,
+    HADAMARD_ROTATION: HadamardRotation(),
     "L2_NORMALIZATION": Normalisation(),
     "LOG_SOFTMAX": Normalisation(),
 }

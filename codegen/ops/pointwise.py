@@ -62,7 +62,7 @@ class Comparison(Pointwise):
 
     @staticmethod
     def _is_unscaled(op: Op) -> bool:
-        return op.input(0).dtype is DType.INT16 and op.kind != "EQUAL"
+        return op.input(0).dtype is DType.INT16 and op.kind not in ("EQUAL", "NOT_EQUAL")
 
     def terms(self, op: Op) -> list[Term]:
         if self._is_unscaled(op):
@@ -83,7 +83,7 @@ class Division(Pointwise):
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
         yield from super().obstacles(op)
-        yield from multiplier_obstacles(op, self.real_multiplier(op), 2.0**20)
+        yield from multiplier_obstacles(op, self.real_multiplier(op))
 
     def real_multiplier(self, op: Op) -> float:
         return op.input(0).scale / (op.input(1).scale * op.output.scale)
@@ -93,7 +93,8 @@ class Division(Pointwise):
         length, used = (np.frexp(x)[1].astype(np.int64) for x in (b, np.where(a < 0, ~a, a)))
         quotients = multiply_high(a << (31 - used), one_over_one_plus((b << (32 - length)) - 2**31))
         mantissa, shift = Multiplier.of(self.real_multiplier(op))
-        right = np.minimum(length + 30 - used - shift, 41)
+        # Beyond these ends the result saturates, or is 0.
+        right = np.clip(length + 30 - used - shift, 1, 41)
         return rounding_shift(multiply_high(quotients, mantissa), right)
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
@@ -213,7 +214,7 @@ OPERATORS: dict[str, Pointwise] = {
     **{kind: Comparison(function, _COMPARED) for kind, function in _COMPARISONS.items()},
     "ADD_N": Sum(lambda *terms: reduce(np.add, terms), alike(2, "float32", "int8", "int32")),
     "CAST": Cast(np.asarray, {ANY: Signature((ANY,), ANY)}),
-    "DIV": Division(_divide, alike(2, "float32", "int8", "int32")),
+    "DIV": Division(_divide, alike(2, "float32", "int8", "int16", "int32")),
     "EQUAL": Comparison(np.equal, _EQUATED),
     "FLOOR_DIV": Division(_floor_divide, alike(2, "float32", "int32")),
     "FLOOR_MOD": Division(np.mod, alike(2, "float32", "int32")),

@@ -8,7 +8,7 @@ import numpy as np
 from codegen.errors import Obstacle
 from codegen.ir import Array, DType, Op, Shape
 from codegen.ops.activation import Clamp
-from codegen.ops.base import Operator, Signature, spelled
+from codegen.ops.base import PACKED, Operator, Signature, spelled
 from codegen.ops.fixed_point import Multiplier, rescale, round_half_away
 from codegen.ops.scales import multiplier_obstacles, quantization_obstacles
 
@@ -71,7 +71,7 @@ def quantize(real: Array, scale: float, zero_point: int, dtype: DType) -> Array:
 
 class Dequantize(_Conversion):
     signatures = {
-        **{name: Signature((f"quantised {name}",), "float32") for name in INTEGERS},
+        **{name: Signature((f"quantised {name}",), "float32") for name in (*INTEGERS, *PACKED)},
         "float16": Signature(("float16",), "float32"),
     }
     per_channel_inputs = (0,)

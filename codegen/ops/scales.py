@@ -1,13 +1,28 @@
-"""Checks on quantisation parameters that several operators share."""
+"""Arithmetic and checks on quantisation parameters that several operators share."""
 
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from codegen.errors import Obstacle
-from codegen.ir import DType, Op, Tensor
-from codegen.ops.fixed_point import MULTIPLIER_LIMIT
+from codegen.ir import Array, DType, Op, Tensor
+from codegen.ops.fixed_point import MULTIPLIER_LIMIT, Multiplier
 
 RECALIBRATE = "Quantise the model again, with calibration data that exercises this layer."
+
+
+def real_multipliers(op: Op) -> Array:
+    """Of a sum of products of the first two inputs: one for each channel, or one for all."""
+    weights = op.input(1).quantization
+    scales = weights.scales if weights else (1.0,)
+    return np.array([op.input(0).scale * scale / op.output.scale for scale in scales])
+
+
+def multipliers(op: Op) -> tuple[Array, Array]:
+    """The mantissas and the shifts of `real_multipliers`."""
+    mantissas, shifts = np.array([Multiplier.of(m) for m in real_multipliers(op)]).T
+    return mantissas, shifts
 
 
 def quantization_obstacles(tensor: Tensor, per_channel_allowed: bool) -> Iterator[Obstacle]:
@@ -31,6 +46,22 @@ def quantization_obstacles(tensor: Tensor, per_channel_allowed: bool) -> Iterato
         yield Obstacle(f"tensor {tensor.id} has {count} scales, which do not fit its axis {axis}")
     elif len(quantization.zero_points) not in (1, count):
         yield Obstacle(f"tensor {tensor.id} has different numbers of scales and zero points")
+
+
+def block_obstacles(tensor: Tensor, allowed: bool) -> Iterator[Obstacle]:
+    """A block of zeros may have a scale of 0."""
+    assert tensor.quantization is not None
+    scales, block = tensor.quantization.scales, tensor.block
+    if not (allowed and tensor.packed_bits):
+        yield Obstacle(
+            f"tensor {tensor.id} has a scale for each block, which only the int4 and int2 weights "
+            "of a float FULLY_CONNECTED or EMBEDDING_LOOKUP may have",
+            "Quantise it with a scale for each channel.",
+        )
+    elif len(scales) * block != tensor.count or math.prod(tensor.shape[1:]) % block:
+        yield Obstacle(f"tensor {tensor.id}'s rows do not make {len(scales)} blocks of {block}")
+    elif not all(map(math.isfinite, scales)):
+        yield Obstacle(f"tensor {tensor.id} has a scale that is not a number", RECALIBRATE)
 
 
 def multiplier_obstacles(

@@ -50,8 +50,8 @@ def wide_multiplier(op: Op) -> Multiplier:
 @cache
 def wide_tables() -> tuple[Array, Array]:
     """exp(x) over [-10, 0], and 1 / (1 + x) over [0, 1]."""
-    exps = table_16(np.exp, 10, 32767)
-    return exps, table_16(lambda x: 1 / (1 + x.astype(np.float32)), 1, -32768)
+    exps = table_16(np.exp, 10 / 65535, 32767, 2 / 65535)
+    return exps, table_16(lambda x: 1 / (1 + x.astype(np.float32)), 1 / 65535, -32768, 2 / 65535)
 
 
 def _gain(op: Op) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from codegen.errors import Obstacle
-from codegen.ir import Array, DType, Op, Shape
+from codegen.ir import Array, DType, Op, Rounding, Shape
 from codegen.ops import curves
 from codegen.ops.activation import bounds_in_steps
 from codegen.ops.base import Operator, alike
@@ -36,6 +36,10 @@ class Unary(Operator):
     def real(self, op: Op, values: Array) -> Array:
         return self.function(values)
 
+    def table(self, op: Op) -> Array | None:
+        """If it is an int16 function that is interpolated between 513 values."""
+        return None
+
     def steps(self, op: Op, centred: Array) -> Array:
         """From the output's zero point, given those from the input's."""
         reals = self.real(op, (centred.astype(np.float32) * op.input(0).scale).astype(np.float64))
@@ -48,6 +52,8 @@ class Unary(Operator):
             return self.real(
                 op, values.astype(np.float64) if source.dtype is DType.FLOAT32 else values
             )
+        if (table := self.table(op)) is not None:
+            return curves.look_up_16(table, values.astype(np.int64))
         steps = self.steps(op, np.atleast_1d(values).astype(np.int64) - source.zero_point)
         return np.asarray(steps + op.output.zero_point).clip(*op.output.dtype.limits)
 
@@ -186,6 +192,13 @@ class InverseSquareRoot(Unary):
     def gain(self, op: Op) -> float:
         return 1 / (math.sqrt(op.input(0).scale) * op.output.scale)
 
+    def table(self, op: Op) -> Array | None:
+        def function(x: Array) -> Array:
+            roots = np.sqrt(np.where(x > 0, x, 1).astype(np.float32))
+            return np.where(x > 0, 1 / roots, 32767 * np.float32(op.output.scale))
+
+        return _table_16(op, function) if op.rounding is Rounding.LITERT else None
+
     def steps(self, op: Op, centred: Array) -> Array:
         """TFLite stops at a negative input. Here it gives what zero gives, the highest value."""
         mantissa, shift = Multiplier.of(self.gain(op))
@@ -196,6 +209,20 @@ class InverseSquareRoot(Unary):
 
 
 class Gelu(Unary):
+    def obstacles(self, op: Op) -> Iterator[Obstacle]:
+        yield from symmetry_obstacles(op)
+
+    def table(self, op: Op) -> Array | None:
+        def function(values: Array) -> Array:
+            """Rounded to float32 where LiteRT's is, since 16 bits show the difference."""
+            x = values.astype(np.float32)
+            if not op.options.get("approximate"):
+                return np.asarray(x / 2 * _erfc(x * -math.sqrt(0.5)).astype(np.float32))
+            inner = math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)
+            return np.asarray(x / 2 * (1 + np.tanh(inner, dtype=np.float64).astype(np.float32)))
+
+        return _table_16(op, function)
+
     def real(self, op: Op, values: Array) -> Array:
         if not op.options.get("approximate"):
             return self.function(values)
@@ -203,8 +230,17 @@ class Gelu(Unary):
         return np.asarray(values / (1 + np.exp(-2 * inner)))
 
 
+def _table_16(op: Op, function: Real) -> Array | None:
+    if op.output.dtype is not DType.INT16:
+        return None
+    return curves.table_16(function, op.input(0).scale, 0, op.output.scale)
+
+
+_erfc = np.vectorize(math.erfc)
+
+
 def _gelu(x: Array) -> Array:
-    return np.asarray(0.5 * x * np.vectorize(math.erfc)(-x / math.sqrt(2)))
+    return np.asarray(0.5 * x * _erfc(-x / math.sqrt(2)))
 
 
 def _relu(kind: type[Rescaled], low: int, high: int | None, *types: str) -> Rescaled:
@@ -220,7 +256,7 @@ OPERATORS: dict[str, Unary] = {
     "ELU": Unary(lambda x: np.where(x < 0, np.expm1(x), x), "int8"),
     "EXP": Unary(np.exp, "int8"),
     "FLOOR": Unary(np.floor),
-    "GELU": Gelu(_gelu, "int8", "uint8"),
+    "GELU": Gelu(_gelu, *_QUANTISED),
     "HARD_SWISH": HardSwish(lambda x: x * np.clip(x + 3, 0, 6) / 6, "int8", "uint8"),
     "LEAKY_RELU": Rescaled(np.positive, *_QUANTISED),
     "LOG": Unary(np.log, "int8"),
@@ -234,7 +270,7 @@ OPERATORS: dict[str, Unary] = {
     "RSQRT": InverseSquareRoot(lambda x: 1 / np.sqrt(x), "int8", "int16"),
     "SIGN": Unary(np.sign, "int32"),
     "SIN": Unary(np.sin),
-    "SQRT": SquareRoot(np.sqrt, "int8"),
+    "SQRT": SquareRoot(np.sqrt, "int8", "int16"),
     "SQUARE": Unary(np.square),
     "TANH": Sigmoid(np.tanh, *_QUANTISED),
 }

@@ -29,7 +29,9 @@ def _signature(name: str) -> Signature:
 class TransposeConvolution(Operator):
     """Runs a convolution's windows backwards: each input is spread over a window of the output."""
 
-    signatures = {name: _signature(name) for name in ("float32", "int8", "uint8", "int16")}
+    signatures = {
+        name: _signature(name) for name in ("float32", "int8", "uint8", "int16", "float32 by int8")
+    }
     constant_inputs = {1: "weights", 3: "bias"}
     per_channel_inputs = (1, 3)
 

@@ -32,8 +32,10 @@ def expanded(op: Op, numbering: Numbering) -> Iterator[Op]:
             index = numbering.index() if part else op.index
             yield replace(op, index=index, outputs=(output,), options=options)
     elif options := dynamic_range.input_rounding(op):
-        rounded = numbering.tensor(replace(op.input(0), name="", data=None))
-        yield numbering.layer(dynamic_range.ROUND_TO_INT8, [op.input(0)], rounded, **options)
-        yield replace(op, inputs=(rounded, *op.inputs[1:]))
+        inputs, position = list(op.inputs), dynamic_range.rounded_input(op)
+        source = op.input(position)
+        inputs[position] = rounded = numbering.tensor(replace(source, name="", data=None))
+        yield numbering.layer(dynamic_range.ROUND_TO_INT8, [source], rounded, **options)
+        yield replace(op, inputs=tuple(inputs))
     else:
         yield op

@@ -1,5 +1,7 @@
 """Turns a model's subgraphs and resource variables into one straight line of layers.
 
+A composite is replaced by its decomposition, unless a plug-in has an operator of its name.
+
 A loop or a branch becomes one layer, with bodies that are flattened in their turn. A loop whose
 shapes depend on its counter is unrolled instead: shape inference takes each layer as it is made,
 so the counter is already a constant when the condition is asked for.
@@ -8,10 +10,12 @@ so the counter is already a constant when the condition is asked for.
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from codegen import limits
 from codegen.errors import BadLayer, Obstacle
 from codegen.ir import DType, Graph, Op, Shape, Tensor
-from codegen.ops import OPERATORS, control
+from codegen.ops import BUILT_IN, OPERATORS, control
 from codegen.passes.expand_layers import Numbering
 from codegen.passes.resources import Resources, without_variables
 
@@ -94,6 +98,8 @@ class Flattener:
             return (yield from self._loop(op, depth))
         if kind == "IF":
             return (yield from self._branch(op, depth))
+        if kind == "STABLEHLO_COMPOSITE":
+            return (yield from self._composite(op, depth))
         if kind == _CALL:
             return (yield from self._call(op, op.options["role"], op.present_inputs, depth))
         if kind == "CALL_ONCE":
@@ -128,6 +134,34 @@ class Flattener:
                 "Shorten the sequence, or run one step for each call and keep the state.",
             )
         return (yield from self._inline(graph, arguments, depth + 1))
+
+    def _composite(self, op: Op, depth: int) -> _Results:
+        name = op.options.get("name", "")
+        if name in OPERATORS and name not in BUILT_IN:
+            yield replace(op, kind=name, custom=True, options=op.options["attributes"]), None
+            return list(op.outputs)
+        inside = self._subgraph(op, "decomposition", op.present_inputs)
+        arguments = yield from self._handed(op.present_inputs, inside.inputs)
+        results = yield from self._call(op, "decomposition", arguments, depth)
+        return (yield from self._handed(results, op.outputs))
+
+    def _handed(self, tensors: Sequence[Tensor], places: Sequence[Tensor]) -> _Results:
+        """Bytes cross a composite's edge as they are, and each side has its own scales for them."""
+        if [t.dtype for t in tensors] != [t.dtype for t in places]:
+            raise BadLayer("its inputs and outputs are not those of its decomposition")
+        handed = []
+        for tensor, place in zip(tensors, places, strict=True):
+            # The model's outputs also keep their names.
+            if place in self._model.outputs or (
+                place.is_quantised and place.quantization != tensor.quantization
+            ):
+                sizes = np.array(tensor.shape, np.int32)
+                shape = self._numbering.tensor(Tensor(0, "", DType.INT32, sizes.shape, data=sizes))
+                view = self._numbering.tensor(place)
+                yield self._numbering.layer("RESHAPE", [tensor, shape], view), None
+                tensor = self._latest(view)
+            handed.append(tensor)
+        return handed
 
     def _loop(self, op: Op, depth: int) -> _Results:
         carried, unrolls = list(op.present_inputs), not self._shared.prefers_loops

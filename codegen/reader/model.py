@@ -15,6 +15,7 @@ import tflite
 from codegen import limits
 from codegen.errors import EXPORT_AGAIN, Refusal
 from codegen.ir import Array, DType, Graph, Op, Quantization, Shape, Tensor, format_shape
+from codegen.ir.dtype import PACKED_BITS
 from codegen.reader import schema
 from codegen.reader.containers import flatbuffer_in
 from codegen.reader.sparsity import densified
@@ -152,9 +153,9 @@ class _Reader:
         shape = _vector(stored.ShapeAsNumpy())
         dtype = schema.element_type(stored.Type())
         raw = self._buffer(stored.Buffer())
-        is_int4 = dtype is DType.INT4 and raw is not None
-        if is_int4:
-            dtype, raw = DType.INT8, _unpacked(raw, math.prod(shape))
+        bits = 0 if raw is None else PACKED_BITS.get(dtype, 0)
+        if bits:
+            dtype, raw = DType.INT8, _unpacked(raw, bits, math.prod(shape))
         data = _data(index, raw, dtype, shape, stored.Sparsity()) if dtype.has_array else None
         is_state = bool(stored.IsVariable()) and dtype.has_array and data is None
         sizes = _vector(stored.ShapeSignatureAsNumpy())
@@ -163,13 +164,40 @@ class _Reader:
             name=_text(stored.Name()),
             dtype=dtype,
             shape=shape,
-            quantization=_quantization(stored.Quantization()) if dtype.is_integer else None,
+            quantization=self._quantization(stored.Quantization()) if dtype.is_integer else None,
             data=np.broadcast_to(np.zeros((), dtype.numpy), shape) if is_state else data,
-            is_int4=is_int4,
+            packed_bits=bits,
             is_sparse=stored.Sparsity() is not None,
             is_state=is_state,
             open_axes=tuple(axis for axis, size in enumerate(sizes) if size < 0),
         )
+
+    def _quantization(self, stored: Any) -> Quantization | None:
+        if stored and (fields := schema.blockwise_fields(stored)):
+            return self._blockwise(*fields)
+        scales = _vector(stored.ScaleAsNumpy()) if stored else ()
+        if not scales:
+            return None
+        return Quantization(
+            scales=scales,
+            zero_points=_vector(stored.ZeroPointAsNumpy()) or (0,),
+            axis=stored.QuantizedDimension(),
+        )
+
+    def _blockwise(self, scales: int, zero_points: int, block: int) -> Quantization | None:
+        """None unless the scales are float16 and any zero points are 0, as LiteRT assumes."""
+        # The field for zero points is 0 if a writer leaves it out.
+        for index in (scales, max(zero_points, 0)):
+            _check_index("tensor", index, self._subgraph.TensorsLength())
+        stored = self._subgraph.Tensors(scales)
+        raw = self._buffer(stored.Buffer())
+        if raw is None or block < 1 or schema.element_type(stored.Type()) is not DType.FLOAT16:
+            return None
+        if zero_points > 0:
+            points = self._buffer(self._subgraph.Tensors(zero_points).Buffer())
+            if points is None or points.any():
+                return None
+        return Quantization(_vector(raw.view(np.float16)), (0,), block=block)
 
     def _buffer(self, index: int) -> Array | None:
         if index == 0:
@@ -181,10 +209,10 @@ class _Reader:
         return np.asarray(buffer.DataAsNumpy()) if buffer.DataLength() else None
 
 
-def _unpacked(raw: Any, count: int) -> Array:
-    """A byte for each nibble, the low one first."""
-    signed = raw.view(np.int8)
-    return np.stack([signed << 4 >> 4, signed >> 4], axis=1).reshape(-1)[: 2 * raw.size - count % 2]
+def _unpacked(raw: Any, bits: int, count: int) -> Array:
+    """A byte for each value, the lowest bits first, less those that only fill the last byte."""
+    raised = raw.view(np.int8)[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.int8)
+    return np.asarray(raised >> (8 - bits)).reshape(-1)[: raised.size - -count % (8 // bits)]
 
 
 def _data(
@@ -202,14 +230,3 @@ def _data(
             f"tensor {tensor} is {dtype}[{format_shape(shape)}], and its data is {raw.size:,} bytes"
         )
     return raw.view(dtype.numpy).reshape(shape)
-
-
-def _quantization(stored: Any) -> Quantization | None:
-    scales = _vector(stored.ScaleAsNumpy()) if stored else ()
-    if not scales:
-        return None
-    return Quantization(
-        scales=scales,
-        zero_points=_vector(stored.ZeroPointAsNumpy()) or (0,),
-        axis=stored.QuantizedDimension(),
-    )

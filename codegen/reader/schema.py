@@ -24,27 +24,45 @@ _ENUM_OPTIONS = {
     "quantized_bias_type": tflite.TensorType,
     "weights_format": tflite.FullyConnectedOptionsWeightsFormat,
 }
+# The `tflite` package is made from a schema that is older than these.
+_NEWER_TYPES = {19: DType.INT2}
+_BLOCKWISE = 2
 
 
 def element_type(code: int) -> DType:
-    return DType.__members__.get(_names(tflite.TensorType).get(code, ""), DType.UNKNOWN)
+    name = _names(tflite.TensorType).get(code, "")
+    return DType.__members__.get(name) or _NEWER_TYPES.get(code, DType.UNKNOWN)
+
+
+def blockwise_fields(quantization: Any) -> tuple[int, ...]:
+    """The tensors of scales and of zero points, and a block's size. Empty if it has no blocks."""
+    if quantization.DetailsType() != _BLOCKWISE:
+        return ()
+    return tuple(_int_field(quantization.Details(), number) for number in range(3))
+
+
+def _int_field(table: Any, number: int) -> int:
+    return int(table.GetSlot(4 + 2 * number, 0, Int32Flags))
 
 
 def operator_kind(code: Any) -> tuple[str, bool]:
     """An operator's name, and whether it is a custom one."""
     # Files fill in either field or both. The accessor for the wide one ignores it below 127, so
     # it is read from its slot.
-    slot = code._tab.Offset(10)
-    wide = code._tab.Get(Int32Flags, code._tab.Pos + slot) if slot else 0
-    number = max(wide, code.DeprecatedBuiltinCode())
+    number = max(_int_field(code._tab, 3), code.DeprecatedBuiltinCode())
     if number == tflite.BuiltinOperator.CUSTOM:
-        name = (code.CustomCode() or b"").decode(errors="replace")
-        return name.encode("unicode_escape").decode(), True
+        return _printable(code.CustomCode()), True
     return _names(tflite.BuiltinOperator).get(number, f"BUILTIN_{number}"), False
+
+
+def _printable(name: bytes | None) -> str:
+    return (name or b"").decode(errors="replace").encode("unicode_escape").decode()
 
 
 def builtin_options(operator: Any) -> dict[str, Any]:
     """An operator's options under their names in the schema, with vectors as tuples."""
+    if operator.BuiltinOptions2Type() == tflite.BuiltinOptions2.StableHLOCompositeOptions:
+        return _composite_options(operator.BuiltinOptions2())
     table = operator.BuiltinOptions()
     accessor = getattr(
         tflite, _names(tflite.BuiltinOptions).get(operator.BuiltinOptionsType(), ""), None
@@ -64,9 +82,23 @@ def builtin_options(operator: Any) -> dict[str, Any]:
     return values
 
 
+def _composite_options(table: Any) -> dict[str, Any]:
+    options = tflite.StableHLOCompositeOptions()
+    options.Init(table.Bytes, table.Pos)
+    return {
+        "name": _printable(options.Name()),
+        "decomposition_subgraph_index": options.DecompositionSubgraphIndex(),
+        "attributes": _flexible_options(options.CompositeAttributesAsNumpy()),
+    }
+
+
 def custom_options(operator: Any) -> dict[str, Any]:
+    return _flexible_options(operator.CustomOptionsAsNumpy())
+
+
+def _flexible_options(vector: Any) -> dict[str, Any]:
     """The numbers and strings of a FlexBuffer map, and under `raw` the bytes, whatever they are."""
-    raw = operator.CustomOptionsAsNumpy().tobytes() if operator.CustomOptionsLength() else b""
+    raw = b"" if isinstance(vector, int) else vector.tobytes()
     options: dict[str, Any] = {"raw": raw}
     # Only the operator's author knows whether the bytes are a map at all.
     with suppress(AssertionError, IndexError, KeyError, TypeError, ValueError, struct.error):

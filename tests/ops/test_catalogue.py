@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from codegen.harness.stimuli import stimuli
 from codegen.options import Goal
 from codegen.plan.tiling import Tiling
-from tests.support.builder import Layer, model
+from tests.support.builder import Layer, Tensor, model
 from tests.support.catalogue import CATALOGUE
 from tests.support.compiling import (
     analysed,
@@ -22,6 +22,9 @@ from tests.support.oracles import oracle_tensors
 
 # These use a padding value, and multipliers, that it never sets.
 _WRONG_IN_TFLM = {("SPACE_TO_BATCH_ND", "int8"), ("GREATER", "int16")}
+# Both runtimes give junk for small quotients, so these have a test of their own.
+_SHIFTS_TOO_FAR = {("DIV", "int8"), ("DIV", "int16")}
+_NOT_IN_LITERT = {("SQUARED_DIFFERENCE", "int16"), ("UNIDIRECTIONAL_SEQUENCE_LSTM", "int16")}
 _SHARES = 12
 
 once = settings(max_examples=max(settings().max_examples // 4, 2))
@@ -38,20 +41,55 @@ def test_int8_div_matches_tflm_wherever_its_shift_is_defined(multiplier):
     assert outputs_of(content, a, b) == [expected.tolist()]
 
 
-@pytest.mark.parametrize("key", [key for key in CATALOGUE if key != ("DIV", "int8")], ids=" ".join)
-@given(data=st.data())
-def test_the_reference_matches_tflm_or_else_litert(key, data):
-    content = model(data.draw(CATALOGUE[key]()))
+@pytest.mark.parametrize("multiplier", [0.04, 8.7, 9000, 40_000])
+def test_int16_div_matches_litert_wherever_its_shift_is_defined(multiplier):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-(2**15), 2**15, (2, 4000)) >> rng.integers(0, 15, (2, 4000))).astype("i2")
+    b[b == 0] = 1
+    sides = [Tensor(a.shape, "int16", scale) for scale in (multiplier * 0.21, 0.3, 0.7)]
+    content = model(Layer("DIV", sides[:2], sides[2], {"fused_activation_function": "NONE"}))
+    theirs, real = oracle_tensors("litert", content, [[a, b]], [2])[0][2], a / b * multiplier
+    expected = np.select(
+        [np.abs(real) < 0.499, real > 2**15, real < -(2**15)], [0, 32767, -32768], theirs
+    )
+    assert outputs_of(content, a, b) == [expected.tolist()]
+
+
+def _cases(key, content):
     graph = analysed(content).source
     # Far below zero, TFLite's GELU is nothing but rounding error.
     cases = [case for name, case in stimuli(graph).items() if (key[0], name) != ("GELU", "lowest")]
-    if key == ("RSQRT", "int16"):
+    if key in (("RSQRT", "int16"), ("SQRT", "int16")):
         cases = [[values & 0x7FFF] for (values,) in cases]
+    return cases
+
+
+@pytest.mark.parametrize(
+    "key", [key for key in CATALOGUE if key not in _SHIFTS_TOO_FAR], ids=" ".join
+)
+@given(data=st.data())
+def test_the_reference_matches_tflm_or_else_litert(key, data):
+    content = model(data.draw(CATALOGUE[key]()))
+    cases = _cases(key, content)
     options = {"rounding": "tflm", "cases": cases, "mixed": key[1] == "float32 by int8"}
     try:
         assert_reference_matches("litert" if key in _WRONG_IN_TFLM else "tflm", content, **options)
     except RuntimeError:
         assert_reference_matches("litert", content, **options)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [k for k in CATALOGUE if k[1] == "int16" and k not in _SHIFTS_TOO_FAR | _NOT_IN_LITERT],
+    ids=" ".join,
+)
+@given(data=st.data())
+def test_int16_layers_match_litert_under_its_rounding(key, data):
+    layer = data.draw(CATALOGUE[key]())
+    # Only TFLite Micro takes an int16 bias.
+    assume(layer.kind != "TRANSPOSE_CONV" or layer.inputs[3].dtype != "int16")
+    content = model(layer)
+    assert_reference_matches("litert", content, cases=_cases(key, content))
 
 
 def _some_of(data, share):

@@ -16,7 +16,11 @@ _OPTION_TABLES = {
     "L2_NORMALIZATION": "L2Norm",
     "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTM",
     "SVDF": "SVDF",
+    "STABLEHLO_COMPOSITE": "StableHLOComposite",
 }
+_PACKED_BITS = {"int4": 4, "int2": 2}
+# What the schema has gained since the `tflite` package was made from it.
+_INT2, _BLOCKWISE = 19, 2
 _ENUMS = {"padding": tflite.Padding, "fused_activation_function": tflite.ActivationFunctionType}
 
 
@@ -34,6 +38,8 @@ class Tensor:
     is_sparse: bool = False
     # With -1 for each size that is open.
     open_shape: tuple = ()
+    # Of a matrix: a tensor with a scale for each block of a row.
+    block_scales: object = None
 
 
 def constant(data, dtype=None, **fields):
@@ -139,7 +145,7 @@ class _Writer:
         return _table(
             self.b,
             "SubGraph",
-            tensors=[_tensor(self.b, tensor, self.buffer(tensor)) for tensor in index],
+            tensors=[_tensor(self.b, tensor, self.buffer(tensor), index) for tensor in index],
             inputs=indices(graph.inputs),
             outputs=indices(graph.outputs),
             operators=operators,
@@ -151,9 +157,9 @@ class _Writer:
         raw = np.asarray(
             tensor.data[tensor.data != 0] if tensor.is_sparse else tensor.data
         ).tobytes()
-        if tensor.dtype == "int4":
-            nibbles = np.frombuffer(raw + b"\0" * (len(raw) % 2), np.uint8) & 15
-            raw = (nibbles[::2] | nibbles[1::2] << 4).tobytes()
+        if width := _PACKED_BITS.get(tensor.dtype):
+            bits = np.unpackbits(np.frombuffer(raw, np.uint8)[:, None], 1, width, "little")
+            raw = np.packbits(bits, bitorder="little").tobytes()
         if self.data_offset:
             fields = {"offset": self.data_offset + len(self.trailer), "size": len(raw)}
             self.trailer += raw
@@ -165,12 +171,20 @@ class _Writer:
 
 
 def _numbered(graph):
-    used = (t for layer in graph.layers for t in (*layer.inputs, *layer.outputs) if t)
+    used = [t for layer in graph.layers for t in (*layer.inputs, *layer.outputs) if t]
+    used += [t.block_scales for t in used if t.block_scales]
     return {t: i for i, t in enumerate(dict.fromkeys((*graph.inputs, *used, *graph.outputs)))}
 
 
-def _tensor(b, tensor, buffer):
+def _tensor(b, tensor, buffer, index):
     fields = {}
+    if scales := tensor.block_scales:
+        b.StartObject(3)
+        for slot, value in enumerate((index[scales], -1, tensor.data.size // scales.data.size)):
+            b.PrependInt32Slot(slot, value, 0)
+        fields["quantization"] = _table(
+            b, "QuantizationParameters", details=b.EndObject(), details_type=_BLOCKWISE
+        )
     if tensor.scale is not None:
         scales = np.atleast_1d(np.asarray(tensor.scale, np.float32))
         fields["quantization"] = _table(
@@ -188,7 +202,7 @@ def _tensor(b, tensor, buffer):
         b,
         "Tensor",
         shape=np.array(tensor.shape, np.int32),
-        type=getattr(tflite.TensorType, tensor.dtype.upper()),
+        type=_INT2 if tensor.dtype == "int2" else getattr(tflite.TensorType, tensor.dtype.upper()),
         buffer=buffer,
         name=tensor.name,
         is_variable=tensor.is_state,
@@ -230,9 +244,10 @@ def _options(b, layer):
         name: getattr(_ENUMS[name], value) if name in _ENUMS else value
         for name, value in layer.options.items()
     }
+    union = "" if hasattr(tflite.BuiltinOptions, table) else "2"
     return {
-        "builtin_options_type": getattr(tflite.BuiltinOptions, table),
-        "builtin_options": _table(b, table, **values),
+        f"builtin_options{union}_type": getattr(getattr(tflite, f"BuiltinOptions{union}"), table),
+        f"builtin_options{union}": _table(b, table, **values),
     }
 
 

@@ -212,7 +212,12 @@ def _dynamic_range(draw, _):
 def retyped(layer, dtype, seed=0):
     """An int8 layer with weights, in another of the signatures."""
     source, weights, bias = layer.inputs
-    rng = np.random.default_rng(seed)
+    rng, (dtype, _, narrow) = np.random.default_rng(seed), dtype.partition(" by ")
+    if narrow in ("int4", "int2"):
+        shift = 8 - int(narrow[-1])
+        weights.dtype, weights.data = narrow, weights.data >> shift
+        weights.scale, bias.scale = weights.scale * 2**shift, bias.scale * 2**shift
+        bias.data = bias.data >> shift
     if dtype == "uint8":
         weights.scale, weights.zero_point = weights.scale[:1], int(rng.integers(100, 156))
         weights.data, weights.dtype = rng.integers(0, 256, weights.shape, np.uint8), dtype
@@ -227,29 +232,27 @@ def retyped(layer, dtype, seed=0):
             bias.scale / 256,
         )
         bias.data = bias.data.astype(bias.dtype) * 200
-    elif dtype == "int8 by int4":
-        weights.dtype, weights.data = "int4", (weights.data // 19).clip(-7, 7)
-    elif dtype != "int8":
+    elif dtype == "float32":
         for tensor in (source, layer.output, bias):
             tensor.dtype, tensor.zero_point, tensor.scale = "float32", 0, None
         bias.data = np.float32(bias.data / 4000)
-        if dtype == "float32":
+        if not narrow:
             weights.dtype, weights.scale, weights.data = dtype, None, np.float32(weights.data / 100)
     return layer
 
 
 @st.composite
-def _weighted(draw, family, dtype):
+def weighted(draw, family, dtype):
     def is_plain(layer):
         is_grouped = (
             layer.kind == "CONV_2D" and layer.inputs[0].shape[3] != layer.inputs[1].shape[3]
         )
         is_shared = len(layer.inputs[1].scale) < layer.output.shape[-1]
-        lacks_scales = (family, dtype) == ("depthwise", "float32 by int8") and is_shared
+        lacks_scales = family == "depthwise" and dtype.startswith("float32 by") and is_shared
         return layer.inputs[2] is not None and not is_grouped and not lacks_scales
 
     layer = draw(strategies.WEIGHTED[family]("int8").filter(is_plain))
-    if family == "dense" and dtype == "float32 by int8":
+    if family == "dense" and dtype.startswith("float32 by"):
         layer.options["asymmetric_quantize_inputs"] = draw(st.booleans())
     return retyped(layer, dtype, draw(seeds))
 
@@ -439,9 +442,11 @@ CATALOGUE = {
     **_each(_packing, ["PACK", "UNPACK"], *_MOVED),
     **_each(_indexing, ["GATHER", "GATHER_ND", "TOPK_V2"], *_MOVED),
     **_each(_indexing, ["EMBEDDING_LOOKUP", "ONE_HOT"], "float32"),
-    **_each(_weighted, strategies.WEIGHTED, "uint8", "int16", "int8 by int4", "float32 by int8"),
-    **_one(_transpose_conv, "TRANSPOSE_CONV", "float32", "int8", "uint8", "int16"),
-    **_one(_matmul, "BATCH_MATMUL", "float32", "int8", "int16", "float32 by int8"),
+    **_each(weighted, strategies.WEIGHTED, "uint8", "int16", "int8 by int4", "float32 by int8"),
+    **_one(
+        _transpose_conv, "TRANSPOSE_CONV", "float32", "int8", "uint8", "int16", "float32 by int8"
+    ),
+    **_one(_matmul, "BATCH_MATMUL", "float32", "int8", "int16", "float32 by int8", "int16 by int8"),
     **_each(_along_an_axis, ["CUMSUM", "L2_NORMALIZATION", "LOG_SOFTMAX"], "float32"),
     **_each(_along_an_axis, ["L2_NORMALIZATION", "LOG_SOFTMAX"], "int8"),
     **_each(_indexing, ["DYNAMIC_UPDATE_SLICE"], *_MOVED),

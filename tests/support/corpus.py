@@ -33,9 +33,9 @@ def sample_path(name):
     return _shared_file(f"models/tflite_micro/samples/{name}")
 
 
-def manifest():
-    entries = json.loads(_shared_file("models/manifest.json").read_text())
-    return {name.removesuffix(".tflite"): entry for name, entry in entries.items()}
+def manifest(folder=""):
+    entries = json.loads(_shared_file(f"models/{folder}manifest.json").read_text())
+    return {folder + name.removesuffix(".tflite"): entry for name, entry in entries.items()}
 
 
 def baseline(name, target):

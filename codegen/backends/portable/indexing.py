@@ -1,22 +1,30 @@
 """Gathers, ONE_HOT and TOPK_V2."""
 
 import math
+from dataclasses import replace
 
 from codegen.backends.naming import kernel_name
+from codegen.backends.portable.packing import block_scales, packed
 from codegen.backends.portable.whole import whole_lowering
 from codegen.ir import DType, Op
 from codegen.kernel import Constant, Kernel, Lowering, Scratch, Speed
 from codegen.ops import indexing
-from codegen.ops.base import ANY
+from codegen.ops.base import ANY, PACKED
 from codegen.row_layouts import Rowwise
 
 
 def _lower_gather(op: Op) -> Lowering:
     operator = indexing.GATHERS[op.kind]
-    operands = {"values": op.input(operator.source), "indices": op.input(1 - operator.source)}
-    scales = operator.scales(op)
+    source, scales = op.input(operator.source), operator.scales(op)
+    operands = {"values": source, "indices": op.input(1 - operator.source)}
     tables = [] if scales is None else [Constant("scales", scales)]
+    if source.packed_bits:
+        data = packed(source.value.reshape(1, -1), source.packed_bits)
+        operands["values"] = replace(source, dtype=DType.UINT8, shape=data.shape, data=data)
+    if source.quantization and source.block:
+        tables = [block_scales(source.quantization)]
     parameters = {
+        "source": source,
         "lookup": operator.lookup(op),
         "index_type": operands["indices"].dtype,
         "scale_count": sum(table.data.size for table in tables),
@@ -47,6 +55,10 @@ def _lower_top_k(op: Op) -> Lowering:
 
 KERNELS = (
     Kernel("gather", tuple(indexing.GATHERS), (ANY,), _lower_gather, speed=Speed(per_output=2)),
+    *(
+        Kernel(kernel_name("embedding", types), ("EMBEDDING_LOOKUP",), (types,), _lower_gather)
+        for types in (f"float32 by {weights}" for weights in PACKED)
+    ),
     Kernel("update_slice", ("DYNAMIC_UPDATE_SLICE",), (ANY,), _lower_update),
     Kernel("one_hot", ("ONE_HOT",), (ANY,), _lower_one_hot, speed=Speed(per_output=6)),
     *(

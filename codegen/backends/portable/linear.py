@@ -1,13 +1,17 @@
 """Convolution, depthwise and fully connected: one loop nest, less the loops that run once."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from codegen.backends.naming import kernel_name
+from codegen.backends.portable.packing import block_scales, packed
 from codegen.ir import Array, DType, Op
 from codegen.kernel import Constant, Kernel, Lowering, Speed
 from codegen.ops.activation import output_clamp
 from codegen.ops.fixed_point import INT32_MAX
 from codegen.ops.linear import OPERATORS, Linear
+from codegen.ops.scales import multipliers, real_multipliers
 
 _FAMILIES = {"CONV_2D": "conv", "DEPTHWISE_CONV_2D": "depthwise", "FULLY_CONNECTED": "dense"}
 
@@ -24,20 +28,18 @@ def _lower(op: Op) -> Lowering:
 def weighted_parts(op: Op, operator: Linear) -> tuple[list[Constant], dict[str, object]]:
     """The constants and parameters that `portable/sums.j2` needs."""
     filters, bias = operator.filters(op), op.optional_input(2)
-    stored = _packed(filters) if op.input(1).is_int4 else filters
+    bits, quantization = op.input(1).packed_bits, op.input(1).quantization
+    stored = packed(filters, bits) if bits else filters
     if op.input(1).is_half and np.isfinite(filters).all():
         stored = filters.astype(np.float16).view(np.uint16)
     constants = [Constant("weights", stored, "channels", stored[0].size, stored.nbytes)]
     if bias is not None:
         constants.append(Constant("bias", operator.bias(op), "channels", 1, bias.nbytes))
-    # Scaling that is the same for every channel is written into the code instead.
-    shared = {}
-    for name, values in _scaling(op, operator).items():
-        if (values == values[0]).all():
-            shared[name] = values[0]
-        else:
-            constants.append(Constant(name, values, "channels", 1))
-    return constants, {
+    if quantization and quantization.block:
+        stride = filters[0].size // quantization.block
+        constants.append(replace(block_scales(quantization), along="channels", stride=stride))
+    tables, shared = split_scaling(_scaling(op, operator))
+    return constants + tables, {
         "input_zero": op.input(0).zero_point,
         "weight_type": DType(stored.dtype.name),
         "filter_size": stored[0].size,
@@ -52,22 +54,25 @@ def weighted_parts(op: Op, operator: Linear) -> tuple[list[Constant], dict[str, 
     }
 
 
-def _packed(filters: Array) -> Array:
-    """Two weights to a byte. Each channel starts on a byte."""
-    nibbles = filters.reshape(len(filters), -1).astype(np.uint8) & 15
-    nibbles = np.pad(nibbles, ((0, 0), (0, nibbles.shape[1] % 2)))
-    return np.asarray(nibbles[:, ::2] | nibbles[:, 1::2] << 4)
+def split_scaling(arrays: dict[str, Array]) -> tuple[list[Constant], dict[str, object]]:
+    """What is the same for every channel is written into the code, and the rest is in tables."""
+    shared = {name: values[0] for name, values in arrays.items() if (values == values[0]).all()}
+    return [Constant(n, v, "channels", 1) for n, v in arrays.items() if n not in shared], shared
+
+
+def scaling(op: Op) -> dict[str, Array]:
+    """What takes a sum of products with integer weights to the output."""
+    if op.output.dtype is DType.FLOAT32:
+        return {"scales": real_multipliers(op).astype(np.float32)}
+    mantissas, shifts = multipliers(op)
+    return {"mantissas": mantissas.astype(np.int32), "shifts": shifts.astype(np.int8)}
 
 
 def _scaling(op: Op, operator: Linear) -> dict[str, Array]:
-    if op.output.dtype is DType.FLOAT32:
-        is_hybrid = op.input(1).is_quantised
-        return {"scales": operator.real_multipliers(op).astype(np.float32)} if is_hybrid else {}
     if not operator.rounds_once(op):
-        mantissas, shifts = operator.multipliers(op)
-        return {"mantissas": mantissas.astype(np.int32), "shifts": shifts.astype(np.int8)}
+        return scaling(op) if op.input(1).is_quantised and not op.input(1).block else {}
     # Outside these bounds every result is 0, or every non-zero one saturates.
-    fractions, exponents = np.frexp(np.clip(operator.real_multipliers(op), 2.0**-33, 2.0**9))
+    fractions, exponents = np.frexp(np.clip(real_multipliers(op), 2.0**-65, 2.0**9))
     return {
         "mantissas": np.ldexp(fractions, 53).astype(np.int64),
         "shifts": exponents.astype(np.int8),

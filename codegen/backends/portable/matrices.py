@@ -1,4 +1,4 @@
-"""BATCH_MATMUL, CUMSUM and the normalisations."""
+"""BATCH_MATMUL, CUMSUM, the normalisations and the Hadamard rotation."""
 
 import math
 from dataclasses import replace
@@ -7,12 +7,12 @@ import numpy as np
 
 from codegen.backends.broadcast import merge_dimensions
 from codegen.backends.naming import kernel_name
-from codegen.backends.portable.linear import SPEED
+from codegen.backends.portable.linear import SPEED, scaling, split_scaling
 from codegen.backends.portable.whole import whole_lowering
 from codegen.ir import DType, Op
 from codegen.kernel import Constant, Kernel, Lowering, Rule
 from codegen.ops.curves import LOG_TERMS
-from codegen.ops.matrices import BATCH_MATMUL, CUMSUM, log_softmax_table
+from codegen.ops.matrices import BATCH_MATMUL, CUMSUM, HADAMARD_ROTATION, log_softmax_table
 from codegen.ops.softmax import difference_multiplier
 from codegen.ops.totals import total_multiplier
 from codegen.row_layouts import Rowwise
@@ -21,14 +21,22 @@ from codegen.row_layouts import Rowwise
 def _lower_matmul(op: Op) -> Lowering:
     shapes = (tensor.shape[:-2] for tensor in (op.output, *op.present_inputs))
     counts, strides = merge_dimensions(*shapes)
+    tables, shared = split_scaling(scaling(op) if op.input(1).is_quantised else {})
     parameters = {
         **dict(zip(("rows", "depth", "columns"), BATCH_MATMUL.sides(op), strict=True)),
         "counts": counts,
         "strides": strides,
-        "multiplier": BATCH_MATMUL.multiplier(op) if op.output.is_quantised else None,
+        "shared": shared,
     }
     operands = dict(zip("ab", op.present_inputs, strict=True))
-    return whole_lowering(op, "portable/batch_matmul.c.j2", operands, parameters)
+    whole = (replace(table, along=None) for table in tables)
+    return whole_lowering(op, "portable/batch_matmul.c.j2", operands, parameters, *whole)
+
+
+def _lower_rotation(op: Op) -> Lowering:
+    size, inputs = op.options["hadamard_size"], {"in": op.input(0)}
+    layout = Rowwise.uniform(op.output.count // size, size)
+    return Lowering("portable/hadamard.c.j2", layout, inputs, in_place=frozenset(inputs))
 
 
 def _lower_cumsum(op: Op) -> Lowering:
@@ -62,6 +70,7 @@ _SUMS_FIT = Rule(
 )
 
 KERNELS = (
+    Kernel("hadamard_f32", (HADAMARD_ROTATION,), ("float32",), _lower_rotation),
     *(
         Kernel(
             kernel_name("matmul", types),

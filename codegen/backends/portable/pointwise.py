@@ -56,6 +56,10 @@ def _lower_unary(op: Op) -> Lowering:
     operator, shapes = unary.OPERATORS[op.kind], [op.input(0).shape]
     if not op.output.is_quantised:
         return _lower(op, shapes, op.kind)
+    if (values := operator.table(op)) is not None:
+        return _lower(op, shapes, "table", Constant("table", values.astype(np.int16)))
+    if isinstance(operator, unary.SquareRoot):
+        return _lower(op, shapes, "root")
     if isinstance(operator, unary.Sigmoid):
         table = Constant("table", curves.logistic_table().astype(np.uint16))
         return _lower(op, shapes, "sigmoid", table, gain=operator.gain(op))

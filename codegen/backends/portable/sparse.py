@@ -55,7 +55,7 @@ def _lower(op: Op) -> Lowering:
 
 
 def _stays_sparse(op: Op) -> bool:
-    if not op.input(1).is_sparse or op.input(1).is_int4:
+    if not op.input(1).is_sparse:
         return False
     window, filters = OPERATORS[op.kind].window(op), OPERATORS[op.kind].filters(op)
     is_pointwise = window.taps == window.groups == 1 and not op.input(1).zero_point
