@@ -32,7 +32,10 @@ def layer_obstacles(op: Op) -> list[Obstacle]:
         return [Obstacle(f"{op.kind} is not supported", REPLACE_LAYER)]
     if len(op.outputs) != 1:
         return [Obstacle(f"{op.kind} has one output, and this layer has {len(op.outputs)}")]
-    storable = all(tensor.dtype.has_array for tensor in (*op.present_inputs, op.output))
+    storable = all(
+        t.is_constant if t.packed_bits else t.dtype.has_array
+        for t in (*op.present_inputs, op.output)
+    )
     if not storable or operator.signature(op) is None:
         return [_type_obstacle(op, operator)]
     invalid = list(_scale_obstacles(op, operator))

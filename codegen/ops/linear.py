@@ -204,8 +204,8 @@ class FullyConnected(Linear):
         return op.input(1).value[:, None, None, :]
 
     def rounds_once(self, op: Op) -> bool:
-        follows_litert = op.rounding is Rounding.LITERT or op.output.dtype is DType.UINT8
-        return follows_litert and op.output.is_quantised
+        is_in_tflm = self.signature(op) in ("int8", "int16", "int8 by int4")
+        return op.output.is_quantised and (op.rounding is Rounding.LITERT or not is_in_tflm)
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
         yield from super().obstacles(op)

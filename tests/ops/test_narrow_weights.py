@@ -18,7 +18,14 @@ from codegen.reader import parse_model
 from tests.support import layers, strategies
 from tests.support.builder import Layer, Tensor, constant, model
 from tests.support.catalogue import retyped, weighted
-from tests.support.compiling import analysed, assert_same, assert_verifies, built, outputs_of
+from tests.support.compiling import (
+    analysed,
+    assert_reference_matches,
+    assert_same,
+    assert_verifies,
+    built,
+    outputs_of,
+)
 from tests.support.oracles import oracle_tensors
 
 WIDTHS = ("int4", "int2")
@@ -75,6 +82,12 @@ def test_weights_stay_packed_in_flash(types):
     layer = retyped(layers.dense(layers.int8(1, 64), 8, bias=True), types)
     step = built(model(layer)).plan.schedule.steps[-1]
     assert step.lowering.constants[0].data.nbytes == 8 * 64 * int(types[-1]) // 8
+
+
+@pytest.mark.parametrize("types", ["int8 by int2", "int16 by int4", "int16 by int2"])
+def test_dense_types_that_tflm_lacks_follow_litert_under_either_rounding(types):
+    content = model(retyped(layers.dense(layers.int8(50, 9), 6), types))
+    assert_reference_matches("litert", content, rounding="tflm")
 
 
 @pytest.mark.parametrize("dtype", WIDTHS)

@@ -48,6 +48,11 @@ def test_a_composite_inside_another():
     assert_matches_litert(model(outer, others=[middle, Subgraph([dense])]))
 
 
+def test_a_scalar_result():
+    inside = Subgraph([layers.mean(Tensor((4,)), [0])])
+    assert_matches_litert(model(composite([Tensor((4,))], [Tensor(())]), others=[inside]))
+
+
 def test_each_side_keeps_its_own_scales():
     dense = layers.dense(int8(2, 6, scale=0.05), 4)
     block = composite([int8(2, 6, scale=0.02, zero_point=9)], [int8(2, 4, scale=0.3)])
