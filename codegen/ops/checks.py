@@ -6,7 +6,7 @@ from codegen.errors import Obstacle
 from codegen.ir import DType, Op
 from codegen.ops import BUILT_IN, OPERATORS
 from codegen.ops.base import Operator, type_name
-from codegen.ops.scales import quantization_obstacles
+from codegen.ops.scales import block_obstacles, quantization_obstacles
 
 REPLACE_LAYER = (
     "Replace the layer with operators that `lite2c ops` lists, or end the model before it."
@@ -32,7 +32,10 @@ def layer_obstacles(op: Op) -> list[Obstacle]:
         return [Obstacle(f"{op.kind} is not supported", REPLACE_LAYER)]
     if len(op.outputs) != 1:
         return [Obstacle(f"{op.kind} has one output, and this layer has {len(op.outputs)}")]
-    storable = all(tensor.dtype.has_array for tensor in (*op.present_inputs, op.output))
+    storable = all(
+        t.is_constant if t.packed_bits else t.dtype.has_array
+        for t in (*op.present_inputs, op.output)
+    )
     if not storable or operator.signature(op) is None:
         return [_type_obstacle(op, operator)]
     invalid = list(_scale_obstacles(op, operator))
@@ -64,7 +67,11 @@ def _scale_obstacles(op: Op, operator: Operator) -> Iterator[Obstacle]:
     if operator.is_view or operator.reads_only_shapes:
         return
     for position, tensor in enumerate((*op.inputs, op.output)):
+        if tensor is not None and tensor.block:
+            yield from block_obstacles(
+                tensor, operator.takes_blocks and op.output.dtype is DType.FLOAT32
+            )
         # A bias's scales are never used, and real files get them wrong.
-        if tensor is not None and tensor.dtype not in (DType.INT32, DType.INT64):
+        elif tensor is not None and tensor.dtype not in (DType.INT32, DType.INT64):
             is_weights = position in operator.per_channel_inputs and position < len(op.inputs)
             yield from quantization_obstacles(tensor, is_weights)
