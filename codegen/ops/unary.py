@@ -163,6 +163,10 @@ class HardSwish(Unary):
         def times(values: Array, multiplier: Multiplier) -> Array:
             return np.asarray((values * short_mantissa(multiplier.mantissa) + 2**14) >> 15)
 
+        def shifted(values: Array, bits: int) -> Array:
+            # TFLite's mask for the remainder has 16 bits, so longer shifts round away from zero.
+            return np.where(values < 0, -1, 1) if 16 <= bits < 32 else rounding_shift(values, bits)
+
         # Only LiteRT has uint8, and it works these ratios out in float32.
         precision = np.float32 if op.output.dtype is DType.UINT8 else np.float64
         fine, scale = centred << 7, op.input(0).scale / 128
@@ -172,9 +176,9 @@ class HardSwish(Unary):
         if knee.shift > 0:
             ramp = times((fine << min(knee.shift - 1, 16)).clip(-32768, 32767), knee) * 2
         else:
-            ramp = rounding_shift(times(fine, knee), -knee.shift)
+            ramp = shifted(times(fine, knee), -knee.shift)
         product = ((ramp.clip(-32768, 32767) + 2**15) >> 1) * times(fine, output)
-        return rounding_shift(np.sign(product) * (np.abs(product) >> 15), -output.shift)
+        return shifted(np.sign(product) * (np.abs(product) >> 15), -output.shift)
 
 
 class SquareRoot(Unary):

@@ -71,3 +71,12 @@ def test_hard_swish(oracle):
         output = Tensor((256,), dtype, 0.07 / ((mantissa + 0.5) / 2**15), shift - 100)
         layer = Layer("HARD_SWISH", [Tensor((256,), dtype, 0.07, shift)], output)
         assert_reference_matches(oracle, model(layer), cases=[[EVERY_INT8.view(dtype)]])
+
+
+@pytest.mark.parametrize(
+    ("scale", "ratio"), [(0.05, 2**9), (0.05, 2**10), (0.05, 2**20), (1e-9, 1)]
+)
+def test_hard_swish_with_extreme_scales(oracle, scale, ratio):
+    source = layers.int8(256, scale=scale)
+    layer = Layer("HARD_SWISH", [source], layers.like(source, scale=scale * ratio))
+    assert_reference_matches(oracle, model(layer), cases=[[EVERY_INT8]])

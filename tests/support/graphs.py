@@ -147,11 +147,19 @@ class HarshNetwork(Network):
     def depth(self):
         return self.between(1, self.pick([6, 20, 20, 70]))
 
+    def activation(self, source):
+        scale = source.scale * 2 ** self.pick([0, self.rng.uniform(-4, 4), self.rng.uniform(4, 18)])
+        output = layers.like(source, scale=scale, zero_point=self.zero_point())
+        return Layer(self.pick(["HARD_SWISH", "RELU"]), [source], output)
+
     def tuned(self, layer):
         activations = ["NONE", "NONE", "RELU", "RELU", "RELU6", "RELU_N1_TO_1"]
         layer.options["fused_activation_function"] = self.pick(activations)
         if len(layer.inputs) == 2:
-            layer.output.scale *= self.pick([1, 1, 1, 0.03, 0.4, 3, 40])
+            # ADD's multiplier must stay below 1.
+            least = max(tensor.scale for tensor in layer.inputs) / 2**16
+            least *= min(tensor.scale for tensor in layer.inputs) if layer.kind == "MUL" else 1
+            layer.output.scale = max(0.1 * self.pick([1, 1, 1, 0.03, 0.4, 3, 40]), least)
             layer.output.zero_point = self.zero_point()
             return layer
         source, weights, bias = layer.inputs
