@@ -1,8 +1,8 @@
 """lite2c compiles a .tflite model into C. `docs/python.md` describes what is exported here."""
 
-from codegen.api import Compiled, Model, compile, load, verify
-from codegen.errors import Refusal, UnsupportedModel
-from codegen.version import __version__
+from codegen.driver.api import Compiled, Model, compile, load, verify
+from codegen.support.errors import Refusal, UnsupportedModel
+from codegen.support.version import __version__
 
 __all__ = [
     "Compiled",

@@ -4,14 +4,14 @@ import runpy
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from codegen.backends.mapping import mapping
-from codegen.backends.portable.whole import whole_lowering
-from codegen.errors import BadLayer, Obstacle, Refusal
 from codegen.ir import Array, DType, Op, Shape, Tensor
-from codegen.kernel import Constant, Kernel, Lowering, Rule, Scratch, TemplateText
+from codegen.ir.row_layouts import Rowwise
+from codegen.kernels.portable.whole import whole_lowering
+from codegen.kernels.protocol import Constant, Kernel, Lowering, Rule, Scratch, TemplateText
+from codegen.kernels.vendor.mapping import mapping
 from codegen.ops import BUILT_IN, OPERATORS
 from codegen.ops.base import ANY, Operator, Signature, State, Stateful, alike
-from codegen.row_layouts import Rowwise
+from codegen.support.errors import BadLayer, Obstacle, Refusal
 
 __all__ = [
     "ANY",

@@ -6,16 +6,16 @@ import pytest
 from click.testing import CliRunner
 
 from codegen.cli.main import main
-from codegen.errors import UnsupportedModel
+from codegen.frontend.tflite import parse_model
 from codegen.harness.bench import bench
 from codegen.harness.compare import difference
 from codegen.harness.stimuli import stimuli
 from codegen.harness.workspace import run_model
-from codegen.options import Goal
-from codegen.plan.lifetimes import lifetimes
-from codegen.plan.packing import Block, peak_live_size
-from codegen.reader import parse_model
+from codegen.plan.memory.lifetimes import lifetimes
+from codegen.plan.memory.packing import Block, peak_live_size
 from codegen.report.model import macs
+from codegen.support.errors import UnsupportedModel
+from codegen.target.options import Goal
 from tests.support import corpus
 from tests.support.compiling import (
     analysed,

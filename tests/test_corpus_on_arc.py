@@ -7,7 +7,7 @@ from elftools.elf.elffile import ELFFile
 
 from codegen.emit.folder import write_files
 from codegen.harness import vendor
-from codegen.plan.traffic import transfer_bytes
+from codegen.plan.memory.traffic import transfer_bytes
 from tests.support import corpus, layers
 from tests.support.builder import model
 from tests.support.compiling import (

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from codegen.geometry import Axis, Tile, Window
+from codegen.ir.geometry import Axis, Tile, Window
 from tests.support.strategies import between
 
 many = settings(max_examples=300)

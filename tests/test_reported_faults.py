@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from codegen.plan.tiling import Tiling
+from codegen.plan.slices.tiling import Tiling
 from tests.support import layers
 from tests.support.builder import Layer, Tensor, constant, model
 from tests.support.compiling import (

@@ -1,6 +1,6 @@
 import pytest
 
-from codegen.errors import Refusal
+from codegen.support.errors import Refusal
 from codegen.target import builtin_targets, load_target
 
 

@@ -7,23 +7,23 @@ from pathlib import Path
 import click
 import numpy as np
 
-from codegen.api import Model
-from codegen.backends.registry import builtin_registry
 from codegen.cli.options import EXTRAS, PATH, assignments, takes_inputs, takes_model, with_options
 from codegen.cli.outcome import Outcome, reports
+from codegen.driver.api import Model
+from codegen.driver.project import build_project
 from codegen.emit.folder import apply, names_in, write_files
 from codegen.harness.input_files import save_outputs
 from codegen.harness.workspace import Case
 from codegen.ir.printer import format_graph
-from codegen.project import build_project
+from codegen.kernels.registry import builtin_registry
 from codegen.report import diff_text, terminal
 from codegen.report.diff import diff_report
 from codegen.report.manual import operators_page
 from codegen.report.page import inspection_page
 from codegen.report.results import run_report
 from codegen.report.support import ops_report, targets_report
+from codegen.support.version import __version__
 from codegen.target import load_target
-from codegen.version import __version__
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})

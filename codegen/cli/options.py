@@ -8,13 +8,13 @@ from typing import Any
 
 import click
 
-from codegen import api
 from codegen.cli.outcome import Outcome
-from codegen.errors import Refusal
-from codegen.harness.fitting import Reading
+from codegen.driver import api
+from codegen.driver.settings import Settings
+from codegen.harness.fitting import FileHints
 from codegen.ir import Rounding
-from codegen.options import Arena, Goal, Package
-from codegen.settings import Settings
+from codegen.support.errors import Refusal
+from codegen.target.options import Arena, Goal, Package
 
 PATH = click.Path(path_type=Path)
 
@@ -131,6 +131,6 @@ def takes_inputs(command: _Command) -> _Command:
         pixel_range: tuple[float, float] | None,
         **arguments: Any,
     ) -> Outcome:
-        return command(model, model.read_cases(inputs, Reading(values, pixel_range)), **arguments)
+        return command(model, model.read_cases(inputs, FileHints(values, pixel_range)), **arguments)
 
     return wrapper

@@ -11,9 +11,9 @@ import click
 from rich.console import Console
 from rich.text import Text
 
-from codegen import progress
-from codegen.errors import InternalError, Refusal, UnsupportedModel
 from codegen.report.model import FORMAT, Report, as_json
+from codegen.support import progress
+from codegen.support.errors import InternalError, Refusal, UnsupportedModel
 
 EXIT_DIFFERENT = 1
 EXIT_REFUSED = 2
@@ -53,7 +53,7 @@ def _progress() -> Iterator[None]:
     if not sys.stderr.isatty():
         yield
         return
-    with Console(stderr=True).status("Reading") as status:
+    with Console(stderr=True).status("FileHints") as status:
         token = progress.listener.set(lambda activity: status.update(Text(activity)))
         try:
             yield

@@ -4,23 +4,24 @@ import math
 from collections.abc import Hashable
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from codegen.emit import syntax
 from codegen.ir import DType, format_shape
-from codegen.kernel import TemplateText
+from codegen.kernels.protocol import TemplateText
 from codegen.target import Core
 
 
 @cache
 def environment() -> jinja2.Environment:
-    def load(name: str) -> str:
-        return files("codegen.templates").joinpath(name).read_text(encoding="utf-8")
-
+    root = Path(str(files("codegen.templates")))
     env = jinja2.Environment(
-        loader=jinja2.FunctionLoader(load),
+        # A back end's templates are known by its own folder's name.
+        loader=jinja2.FileSystemLoader([root, root / "isa", root / "vendor"]),
+        auto_reload=False,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -80,11 +81,9 @@ class Helpers:
         key = (path, *sorted(parameters.items()))
         if key not in self._names:
             backend, stem = path.split("/")
-            template, name = f"{backend}/helpers/{stem}.S.j2", name or stem
-            if files("codegen.templates").joinpath(template).is_file():
-                name = f"{self.prefix}_asm_{name}"
-            else:
-                template = template.replace(".S.", ".c.")
+            forms = [f"{backend}/helpers/{stem}.{suffix}.j2" for suffix in "Sc"]
+            template, name = str(environment().select_template(forms).name), name or stem
+            name = f"{self.prefix}_asm_{name}" if template == forms[0] else name
             self._names[key] = name
             source = render(template, name=name, helper=self, **parameters)
             self.sources.append(source.strip())

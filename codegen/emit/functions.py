@@ -8,10 +8,10 @@ from functools import cached_property
 from codegen.emit.environment import Helpers, render
 from codegen.emit.syntax import Value, reindented
 from codegen.ir import DType, Op
-from codegen.kernel import Candidate
+from codegen.kernels.protocol import Candidate
 from codegen.ops.activation import activation
-from codegen.options import Options
 from codegen.plan.schedule import Access, Buffer, Call, Group, Plan, accesses, call_counts, calls
+from codegen.target.options import Options
 
 
 class SliceArguments:

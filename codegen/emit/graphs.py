@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from codegen.emit.environment import render
 from codegen.ir import DType, Op, Tensor
-from codegen.kernel import Candidate
+from codegen.kernels.protocol import Candidate
 from codegen.plan.schedule import Buffer, Plan
 
 
@@ -19,7 +19,7 @@ class Value:
 
 
 @dataclass
-class Layer:
+class VendorLayer:
     op: Op
     constants: list[Value]
     # The layer's own, and then its state for the next run.
@@ -28,22 +28,22 @@ class Layer:
 
 
 @dataclass
-class Region:
+class VendorGraph:
     label: str
     inputs: list[Value]
     outputs: list[str] = field(default_factory=list)
-    layers: list[Layer] = field(default_factory=list)
+    layers: list[VendorLayer] = field(default_factory=list)
     # Values that the library must not turn into views of others.
     unshared: set[str] = field(default_factory=set)
 
 
-def regions(plan: Plan, symbols: Mapping[Buffer, str]) -> list[Region]:
+def regions(plan: Plan, symbols: Mapping[Buffer, str]) -> list[VendorGraph]:
     arrays = {key: symbols[buffer] for key, buffer in plan.mapped_constants.items()}
     return [_region(step, arrays) for step in plan.schedule.steps if step.lowering.mapped]
 
 
-def _region(step: Candidate, arrays: Mapping[tuple[Candidate, str], str]) -> Region:
-    region = Region(step.op.label, [Value(*item) for item in step.lowering.inputs.items()])
+def _region(step: Candidate, arrays: Mapping[tuple[Candidate, str], str]) -> VendorGraph:
+    region = VendorGraph(step.op.label, [Value(*item) for item in step.lowering.inputs.items()])
     names = {value.tensor.id: value.name for value in region.inputs}
     carried: list[str] = []
     for mapper in step.lowering.mappers:
@@ -67,7 +67,7 @@ def _region(step: Candidate, arrays: Mapping[tuple[Candidate, str], str]) -> Reg
         body = render(
             lowering.template, op=op, v=own, operands=lowering.inputs, **lowering.parameters
         )
-        region.layers.append(Layer(op, constants, outputs, body))
+        region.layers.append(VendorLayer(op, constants, outputs, body))
         if lowering.parameters["unshared"]:
             region.unshared.update(own.values())
         carried += (value.name for value in outputs[1:])

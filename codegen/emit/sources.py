@@ -9,13 +9,13 @@ import numpy as np
 from codegen.emit.environment import render
 from codegen.emit.functions import Functions
 from codegen.emit.graphs import regions
-from codegen.emit.names import accessor_keys
 from codegen.emit.syntax import scalars
 from codegen.ir import Array, DType, Graph
-from codegen.kernel import GRAPH_BACKENDS
-from codegen.options import Arena, Options
+from codegen.kernels.protocol import GRAPH_BACKENDS
 from codegen.plan.schedule import Buffer, Copy, Plan, leaves
-from codegen.version import __version__
+from codegen.support.names import accessor_keys
+from codegen.support.version import __version__
+from codegen.target.options import Arena, Options
 
 MATH_FUNCTIONS = (
     *("ceilf", "cosf", "erfcf", "expf", "expm1f", "floorf", "fmodf"),

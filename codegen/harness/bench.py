@@ -9,15 +9,15 @@ import numpy as np
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
-from codegen.errors import Refusal
+from codegen.emit.build import Build
 from codegen.harness import tools
 from codegen.harness.stimuli import stimuli
 from codegen.harness.workspace import Case, Record, Workspace, workspace
-from codegen.kernel import Candidate
-from codegen.options import Arena
-from codegen.pipeline import Build
+from codegen.kernels.protocol import Candidate
 from codegen.plan.schedule import Call, unrolled
+from codegen.support.errors import Refusal
 from codegen.target import MAIN_MEMORY, Emulator
+from codegen.target.options import Arena
 
 _COUNTER_PERIOD = 2**32
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from codegen.errors import Refusal
 from codegen.ir import Array, DType, Graph, Tensor, format_shape
 from codegen.ops.quantize import quantize
+from codegen.support.errors import Refusal
 
 
 @dataclass(frozen=True)
-class Reading:
+class FileHints:
     """What the user has said of their files."""
 
     # "real" or "stored".

@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from codegen.errors import Refusal
-from codegen.pipeline import Build
+from codegen.emit.build import Build
+from codegen.support.errors import Refusal
 
 _LIBRARIES = {"acl": ("libarm_compute.so", "libarm_compute_core.so"), "tim-vx": ("libtim-vx.so",)}
 _TITLES = {"acl": "Arm Compute Library 20.08", "tim-vx": "TIM-VX on VeriSilicon's simulator"}

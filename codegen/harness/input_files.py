@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from codegen import limits
 from codegen.emit.folder import write_files
-from codegen.errors import Refusal
-from codegen.harness.fitting import Reading, fitted
+from codegen.harness.fitting import FileHints, fitted
 from codegen.harness.media import PICTURE_SUFFIXES, read_picture, read_sound
 from codegen.harness.tables import read_table
 from codegen.ir import Array, Graph, Tensor, format_shape
+from codegen.support import limits
+from codegen.support.errors import Refusal
 
 
-def load_cases(graph: Graph, paths: Sequence[Path], reading: Reading) -> dict[str, list[Array]]:
+def load_cases(graph: Graph, paths: Sequence[Path], reading: FileHints) -> dict[str, list[Array]]:
     """Named cases. An .npz file is one case; other files are taken one for each input."""
     cases: dict[str, list[Array]] = {}
     loose = [path for path in paths if path.suffix.lower() != ".npz"]
@@ -61,7 +61,7 @@ def _wrong_count(graph: Graph, paths: Sequence[Path]) -> str:
     )
 
 
-def _single_value(path: Path, tensor: Tensor, reading: Reading) -> Array:
+def _single_value(path: Path, tensor: Tensor, reading: FileHints) -> Array:
     suffix = path.suffix.lower()
     if suffix == ".npy":
         return fitted(_load_numpy(path)[""], tensor, str(path), reading.values)
@@ -85,7 +85,7 @@ def _raw(path: Path, tensor: Tensor) -> Array:
     return np.fromfile(path, tensor.dtype.numpy).reshape(tensor.shape)
 
 
-def _archive_case(graph: Graph, path: Path, reading: Reading) -> list[Array]:
+def _archive_case(graph: Graph, path: Path, reading: FileHints) -> list[Array]:
     arrays = _load_numpy(path)
     positions = range(len(graph.inputs))
     namings = (

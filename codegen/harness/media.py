@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from codegen.errors import Refusal
-from codegen.harness.fitting import Reading, fitted
+from codegen.harness.fitting import FileHints, fitted
 from codegen.ir import Array, DType, Tensor, format_shape
+from codegen.support.errors import Refusal
 
 PICTURE_SUFFIXES = (
     ".bmp",
@@ -26,7 +26,7 @@ PICTURE_SUFFIXES = (
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
-def read_picture(path: Path, tensor: Tensor, reading: Reading) -> Array:
+def read_picture(path: Path, tensor: Tensor, reading: FileHints) -> Array:
     """By default, black to white is all of an 8-bit input's range, and 0 to 1 for any other."""
     sizes = [size for size in tensor.shape if size != 1]
     is_planar = len(sizes) == 3 and sizes[2] not in _MODES

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from codegen.errors import Refusal
-from codegen.harness.fitting import Reading, fitted
+from codegen.harness.fitting import FileHints, fitted
 from codegen.ir import Array, Tensor
+from codegen.support.errors import Refusal
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(inf|nan)", re.IGNORECASE)
 
 
-def read_table(path: Path, tensor: Tensor, reading: Reading) -> Array:
+def read_table(path: Path, tensor: Tensor, reading: FileHints) -> Array:
     try:
         lines = path.read_text(encoding="utf-8-sig").replace("\u2212", "-").splitlines()
         rows = _numbers(path, lines)

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from codegen.ir import Array, Op, Tensor
-from codegen.plan.lifetimes import lifetimes, timed_nodes
-from codegen.plan.schedule import Buffer, Call, Plan, Run, Use, unrolled
+from codegen.plan.memory.lifetimes import lifetimes, timed_nodes
+from codegen.plan.schedule import Buffer, Call, Plan, Stretch, Use, unrolled
 
 
-class Span(NamedTuple):
+class HookSpan(NamedTuple):
     """`struct span` in the hooks."""
 
     use: str
@@ -36,7 +36,7 @@ class Taps:
         self._plan = plan
         self._memories = plan.used_memories
         self._calls: list[Call] = []
-        self.trace: list[list[Span]] = []
+        self.trace: list[list[HookSpan]] = []
         spans = lifetimes(plan.schedule)
         for times, node in timed_nodes(plan.schedule):
             live = [b for b, s in spans.items() if s.start < times.stop and times.start < s.stop]
@@ -82,7 +82,7 @@ class Taps:
         }
         return Observation(tensors, frozenset(trespassers))
 
-    def _used_spans(self, call: Call) -> Iterator[Span]:
+    def _used_spans(self, call: Call) -> Iterator[HookSpan]:
         read = set()
         for access in call.accesses:
             if access.buffer.memory is not None:
@@ -91,16 +91,16 @@ class Taps:
                 for run in access.runs():
                     place = (memory, base + run.offset, run.size)
                     in_place = access.use is Use.WRITE and place in read
-                    yield Span("REWRITE" if in_place else access.use.name, *place)
+                    yield HookSpan("REWRITE" if in_place else access.use.name, *place)
                     read.add(place)
 
-    def _dead_spans(self, live: list[Buffer]) -> Iterator[Span]:
+    def _dead_spans(self, live: list[Buffer]) -> Iterator[HookSpan]:
         for memory, name in enumerate(self._memories):
             taken = sorted((self._plan.offsets[b], b.size) for b in live if b.memory == name)
             floor = 0
             for start, length in (*taken, (self._plan.sizes[name], 0)):
                 if start > floor:
-                    yield Span("DEAD", memory, floor, start - floor)
+                    yield HookSpan("DEAD", memory, floor, start - floor)
                 floor = max(floor, start + length)
 
 
@@ -109,5 +109,5 @@ def _inner(call: Call) -> Iterator[Tensor]:
     return (mapper.op.output for mapper in call.step.lowering.mappers)
 
 
-def _written(call: Call) -> Iterator[Run]:
+def _written(call: Call) -> Iterator[Stretch]:
     return (run for access in call.accesses if access.use is Use.WRITE for run in access.runs())

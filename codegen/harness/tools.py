@@ -6,8 +6,8 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from codegen import progress
-from codegen.errors import Refusal
+from codegen.support import progress
+from codegen.support.errors import Refusal
 from codegen.target import Emulator, Target
 
 # Under QEMU's -icount, an instruction takes 2^shift nanoseconds of virtual time.

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from importlib.resources import files
 
-from codegen.backends.registry import CMSIS_NN, MLI
-from codegen.errors import Refusal
+from codegen.emit.build import Build
 from codegen.harness.graph_libraries import graph_library
-from codegen.pipeline import Build
+from codegen.kernels.registry import CMSIS_NN, MLI
+from codegen.support.errors import Refusal
 
 MLI_HEADER = "mli_api.h"
 CMSIS_NN_HEADER = "arm_nnfunctions.h"

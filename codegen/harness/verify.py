@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from codegen import progress
-from codegen.backends.registry import MLI
+from codegen.emit.build import Build
+from codegen.emit.build import build as build_from
 from codegen.harness import vendor
 from codegen.harness.audit import audit
 from codegen.harness.compare import difference, is_mixed
@@ -12,14 +12,14 @@ from codegen.harness.stimuli import stimuli
 from codegen.harness.taps import Observation, Taps
 from codegen.harness.workspace import Case, Execution, Record, Workspace, workspace
 from codegen.ir import Array, Op
-from codegen.kernel import Candidate
-from codegen.ops import OPERATORS
+from codegen.kernels.protocol import Candidate
+from codegen.kernels.registry import MLI
+from codegen.ops import operator_of
 from codegen.ops.control import REGION, TAKE_RESULT
 from codegen.ops.interpreter import Interpreter, operands
-from codegen.pipeline import Build
-from codegen.pipeline import build as build_from
+from codegen.plan.memory.traffic import slow_bytes, transfer_bytes
 from codegen.plan.schedule import Call, Copy, counted
-from codegen.plan.traffic import slow_bytes, transfer_bytes
+from codegen.support import progress
 
 
 @dataclass
@@ -134,7 +134,7 @@ class _Judge:
             values[op.output.id] = expected
             if (actual := seen.tensors.get(op.output.id)) is None:
                 continue
-            fails |= OPERATORS[op.kind].fails(op, operands(op, values))
+            fails |= operator_of(op).fails(op, operands(op, values))
             if kept := self._layers[op.output.id].step.op.output.channels:
                 values[op.output.id], expected = expected.copy(), expected[..., kept]
                 values[op.output.id][..., kept] = actual
@@ -172,7 +172,7 @@ class _Judge:
 
     def _compare_layer(self, op: Op, name: str, actual: Array, expected: Array) -> bool:
         layer, drifted = self._layers[op.output.id], False
-        mixed, pieces = any(map(is_mixed, op.bodies)), OPERATORS[op.kind].pieces
+        mixed, pieces = any(map(is_mixed, op.bodies)), operator_of(op).pieces
         for ours, theirs in zip(pieces(op, actual), pieces(op, expected), strict=True):
             found = difference(ours, theirs, mixed, layer.step.kernel.tolerance)
             layer.compared += theirs.size

@@ -10,17 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codegen.backends.registry import MLI
+from codegen.emit.build import Build
 from codegen.emit.environment import render
 from codegen.emit.folder import write_files
 from codegen.emit.sources import constant_arrays
-from codegen.errors import InternalError, Refusal
 from codegen.harness import tools, vendor
 from codegen.harness.graph_libraries import GraphLibrary, graph_library
 from codegen.ir import Array
-from codegen.options import Arena
-from codegen.pipeline import Build
-from codegen.plan.traffic import most_copies_under_way
+from codegen.kernels.registry import MLI
+from codegen.plan.memory.traffic import most_copies_under_way
+from codegen.support.errors import InternalError, Refusal
+from codegen.target.options import Arena
 
 # One value for each of a model's inputs.
 Case = Sequence[Array]

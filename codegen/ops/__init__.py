@@ -61,14 +61,18 @@ BUILT_IN: Mapping[str, Operator] = {
 OPERATORS = dict(BUILT_IN)
 
 
+def operator_of(op: Op) -> Operator:
+    return OPERATORS[op.kind]
+
+
 def evaluate(op: Op, inputs: Sequence[Array], state: State | None = None) -> Array:
     """The reference result of a checked layer, in its output's type and shape."""
     # Integers wrap and floats overflow to infinity, as they do in the C.
     with np.errstate(all="ignore"):
-        result = OPERATORS[op.kind].step(op, inputs, state or {})
+        result = operator_of(op).step(op, inputs, state or {})
         return np.asarray(result).astype(op.output.dtype.numpy).reshape(op.output.shape)
 
 
 def is_free_view(op: Op) -> bool:
     """Whether a layer needs no code, because its output and inputs share memory."""
-    return bool(op.options.get(views.SHARES, OPERATORS[op.kind].is_view))
+    return bool(op.options.get(views.SHARES, operator_of(op).is_view))

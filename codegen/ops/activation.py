@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codegen.errors import Obstacle
 from codegen.ir import Array, Op, Tensor
 from codegen.ops.fixed_point import round_half_away
+from codegen.support.errors import Obstacle
 
 _BOUNDS = {"NONE": (None, None), "RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from codegen.errors import Obstacle
 from codegen.ir import Array, Op, Shape, Tensor
+from codegen.support.errors import Obstacle
 
 ANY = "any"
 # A signature may allow several types, with bars between them.

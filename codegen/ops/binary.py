@@ -6,12 +6,12 @@ from itertools import zip_longest
 
 import numpy as np
 
-from codegen.errors import BadLayer, Obstacle
 from codegen.ir import Array, DType, Op, Shape, format_shape
 from codegen.ops.activation import activation, activation_obstacles, output_clamp
 from codegen.ops.base import Operator, alike
 from codegen.ops.fixed_point import MULTIPLIER_LIMIT, Multiplier, rescale
 from codegen.ops.scales import multiplier_obstacles, symmetry_obstacles
+from codegen.support.errors import BadLayer, Obstacle
 
 QUANTISED = ("int8", "uint8", "int16")
 UNQUANTISED = ("raw int8", "raw int16", "int32", "uint32", "int64")

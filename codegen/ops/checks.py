@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from codegen.errors import Obstacle
 from codegen.ir import DType, Op
 from codegen.ops import BUILT_IN, OPERATORS
 from codegen.ops.base import Operator, type_name
 from codegen.ops.scales import block_obstacles, quantization_obstacles
+from codegen.support.errors import Obstacle
 
 REPLACE_LAYER = (
     "Replace the layer with operators that `lite2c ops` lists, or end the model before it."

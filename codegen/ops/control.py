@@ -11,10 +11,11 @@ from itertools import accumulate
 
 import numpy as np
 
-from codegen import limits, ops
-from codegen.errors import InternalError
+from codegen import ops
 from codegen.ir import Array, Graph, Op, Shape, Tensor
 from codegen.ops.base import ANY, Operator, Signature
+from codegen.support import limits
+from codegen.support.errors import InternalError
 
 TAKE_RESULT = "TAKE_RESULT"
 REGION = "REGION"
@@ -46,14 +47,14 @@ class Control(Operator):
 
     def macs(self, op: Op) -> int:
         """Of one turn, or of the dearer branch."""
-        return max(sum(ops.OPERATORS[o.kind].macs(o) for o in body.ops) for body in op.bodies)
+        return max(sum(ops.operator_of(o).macs(o) for o in body.ops) for body in op.bodies)
 
     def pieces(self, op: Op, output: Array) -> Iterator[Array]:
         for tensor, offset in results(op.kind, op.bodies[0]):
             yield _taken(output, offset, tensor)
 
 
-class Region(Operator):
+class VendorRegion(Operator):
     """The layers that it has absorbed, as one graph of a vendor's. Several results are packed."""
 
     signatures = {ANY: Signature((ANY,), ANY)}
@@ -69,7 +70,7 @@ class Region(Operator):
         raise InternalError("a region was evaluated as a whole, and not layer by layer")
 
     def macs(self, op: Op) -> int:
-        return sum(ops.OPERATORS[inner.kind].macs(inner) for inner in op.absorbed)
+        return sum(ops.operator_of(inner).macs(inner) for inner in op.absorbed)
 
 
 class TakeResult(Operator):
@@ -120,6 +121,6 @@ def _run(body: Graph, inputs: Sequence[Array]) -> tuple[list[Array], bool]:
 OPERATORS: dict[str, Operator] = {
     "IF": Control(),
     "WHILE": Control(),
-    REGION: Region(),
+    REGION: VendorRegion(),
     TAKE_RESULT: TakeResult(),
 }

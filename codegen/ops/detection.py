@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from codegen.errors import BadLayer, Obstacle
 from codegen.ir import Array, Op, Shape
 from codegen.ops.base import Operator, Signature
 from codegen.ops.selection import PART, PARTS
 from codegen.ops.sliding import require_rank
+from codegen.support.errors import BadLayer, Obstacle
 
 _VALUES = "float32|quantised uint8|quantised int8"
 _SCALES = ("y_scale", "x_scale", "h_scale", "w_scale")

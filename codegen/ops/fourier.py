@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from codegen.errors import BadLayer
 from codegen.ir import Array, Op, Shape, format_shape
 from codegen.ops.base import Operator, alike
+from codegen.support.errors import BadLayer
 
 # Complex values here are arrays whose last axis is the real and the imaginary part.
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codegen.errors import BadLayer, Obstacle
 from codegen.ir import Array, DType, Op, Shape, format_shape
 from codegen.ops.base import ANY, INDEX, PACKED, Alias, Operator, Signature, spelled
 from codegen.ops.selection import PART
 from codegen.ops.views import normalised_axis, one_number, same_type_obstacles
+from codegen.support.errors import BadLayer, Obstacle
 
 
 class Lookup(NamedTuple):

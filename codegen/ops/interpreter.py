@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from codegen.ir import Array, Graph, Op
-from codegen.ops import OPERATORS, evaluate
+from codegen.ops import evaluate, operator_of
 from codegen.ops.base import State
 
 
@@ -34,7 +34,7 @@ class Interpreter:
 
     def evaluate(self, op: Op, values: Mapping[int, Array]) -> Array:
         if op not in self._states:
-            self._states[op] = OPERATORS[op.kind].initial_state(op)
+            self._states[op] = operator_of(op).initial_state(op)
         return evaluate(op, operands(op, values), self._states[op])
 
     def finish(self, values: Mapping[int, Array]) -> None:

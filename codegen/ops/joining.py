@@ -6,13 +6,13 @@ from itertools import accumulate
 
 import numpy as np
 
-from codegen.errors import BadLayer, Obstacle
 from codegen.ir import Array, DType, Op, Shape, Tensor, format_shape
 from codegen.ops.activation import activation
 from codegen.ops.base import ANY, INDEX, Alias, Operator, Signature
 from codegen.ops.fixed_point import round_half_away
 from codegen.ops.scales import has_output_scale, same_scale_obstacles
 from codegen.ops.views import normalised_axis, same_type_obstacles
+from codegen.support.errors import BadLayer, Obstacle
 
 
 class Concatenation(Operator):

@@ -7,21 +7,15 @@ from typing import ClassVar
 
 import numpy as np
 
-from codegen.errors import BadLayer, Obstacle
-from codegen.geometry import Axis, Window
 from codegen.ir import Array, DType, Op, Rounding, Shape, format_shape
+from codegen.ir.geometry import Axis, Window
 from codegen.ops import scales
 from codegen.ops.activation import activation_obstacles, output_clamp
 from codegen.ops.base import INDEX, PACKED, Signature, spelled
-from codegen.ops.fixed_point import (
-    MULTIPLIER_LIMIT,
-    rescale,
-    rescale_wide,
-    round_half_away,
-    wrap32,
-)
+from codegen.ops.fixed_point import MULTIPLIER_LIMIT, rescale, rescale_wide, round_half_away, wrap32
 from codegen.ops.scales import multiplier_obstacles, symmetry_obstacles
 from codegen.ops.sliding import Sliding, require_rank, sliding_axes, window_taps
+from codegen.support.errors import BadLayer, Obstacle
 
 _BIASES = {"float32": "float32", "int8": "int32", "uint8": "int32", "int16": INDEX}
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from codegen.errors import BadLayer, Obstacle
 from codegen.ir import Array, DType, Op, Shape, format_shape
 from codegen.ops.activation import activation, output_clamp
 from codegen.ops.base import Operator, Signature, alike, spelled
@@ -21,6 +20,7 @@ from codegen.ops.scales import (
 from codegen.ops.softmax import difference_multiplier, exp_table
 from codegen.ops.totals import scaled_total, total_obstacles
 from codegen.ops.views import normalised_axis, one_number
+from codegen.support.errors import BadLayer, Obstacle
 
 
 class BatchMatmul(Operator):

@@ -8,7 +8,6 @@ from functools import reduce
 
 import numpy as np
 
-from codegen.errors import Obstacle
 from codegen.ir import Array, DType, Op, Shape
 from codegen.ops.activation import activation_obstacles, output_clamp
 from codegen.ops.base import ANY, Operator, Signature, alike, spelled, type_name
@@ -17,6 +16,7 @@ from codegen.ops.curves import one_over_one_plus
 from codegen.ops.fixed_point import Multiplier, multiply_high, rescale, rounding_shift
 from codegen.ops.scales import multiplier_obstacles, same_scale_obstacles, symmetry_obstacles
 from codegen.ops.totals import scaled_total, total_obstacles
+from codegen.support.errors import Obstacle
 
 
 class Pointwise(Operator):

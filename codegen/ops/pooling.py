@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from codegen.errors import Obstacle
-from codegen.geometry import Window
 from codegen.ir import Array, DType, Op
+from codegen.ir.geometry import Window
 from codegen.ops.activation import activation_obstacles, output_clamp
 from codegen.ops.base import alike
 from codegen.ops.sliding import Sliding, sliding_axes, window_taps
+from codegen.support.errors import Obstacle
 
 
 class Pool(Sliding):

@@ -5,12 +5,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from codegen.errors import Obstacle
 from codegen.ir import Array, DType, Op, Shape
 from codegen.ops.activation import Clamp
 from codegen.ops.base import PACKED, Operator, Signature, spelled
 from codegen.ops.fixed_point import Multiplier, rescale, round_half_away
 from codegen.ops.scales import multiplier_obstacles, quantization_obstacles
+from codegen.support.errors import Obstacle
 
 INTEGERS = ("int8", "uint8", "int16")
 

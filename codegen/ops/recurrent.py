@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from codegen.errors import BadLayer, Obstacle
 from codegen.ir import Array, DType, Op, Shape, Tensor, format_shape
 from codegen.ops import curves
 from codegen.ops.activation import activation, activation_obstacles, output_clamp
@@ -13,6 +12,7 @@ from codegen.ops.base import Signature, State, Stateful, spelled, type_name
 from codegen.ops.fixed_point import Multiplier, rescale, rescale_wide, wrap32
 from codegen.ops.scales import multiplier_obstacles, same_scale_obstacles
 from codegen.ops.sliding import require_rank
+from codegen.support.errors import BadLayer, Obstacle
 
 # Of the input, forget, cell and output gates.
 WEIGHTS, RECURRENT, BIASES = range(1, 5), range(5, 9), range(12, 16)

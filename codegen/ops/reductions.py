@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from codegen.errors import BadLayer, Obstacle
 from codegen.ir import Array, Op, Shape
 from codegen.ops.base import INDEX, Operator, Signature, spelled
 from codegen.ops.fixed_point import Multiplier, rescale, wrap32
 from codegen.ops.scales import multiplier_obstacles, same_scale_obstacles
 from codegen.ops.views import normalised_axis
+from codegen.support.errors import BadLayer, Obstacle
 
 
 class Reduction(Operator):

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from codegen import limits
-from codegen.errors import BadLayer, Obstacle
 from codegen.ir import Array, Op, Shape, format_shape
 from codegen.ops.base import ANY, INDEX, Operator, Signature
 from codegen.ops.fixed_point import round_half_away
 from codegen.ops.sliding import require_rank
 from codegen.ops.views import numbers, same_type_obstacles
+from codegen.support import limits
+from codegen.support.errors import BadLayer, Obstacle
 
 
 class Remapping(Operator):

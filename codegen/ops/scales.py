@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from codegen.errors import Obstacle
 from codegen.ir import Array, DType, Op, Tensor
 from codegen.ops.fixed_point import MULTIPLIER_LIMIT, Multiplier
+from codegen.support.errors import Obstacle
 
 RECALIBRATE = "Quantise the model again, with calibration data that exercises this layer."
 

@@ -8,11 +8,11 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from codegen.errors import BadLayer, Obstacle
 from codegen.ir import Array, Op, Shape, format_shape
 from codegen.ops.base import ANY, INDEX, Alias, Operator, Signature
 from codegen.ops.sliding import require_rank
 from codegen.ops.views import normalised_axis, numbers, one_number, same_type_obstacles
+from codegen.support.errors import BadLayer, Obstacle
 
 # Options that lite2c sets when it makes a layer of each of a split's outputs.
 PART, PARTS = "part", "parts"

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from codegen.errors import BadLayer, Obstacle
 from codegen.ir import Array, Op, Shape
 from codegen.ops.base import ANY, INDEX, Operator, Signature, alike
 from codegen.ops.binary import broadcast_shape
 from codegen.ops.views import numbers, same_type_obstacles
+from codegen.support.errors import BadLayer, Obstacle
 
 
 class ShapeOf(Operator):

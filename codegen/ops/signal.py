@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from codegen.errors import BadLayer, Obstacle
 from codegen.ir import Array, Op, Shape
 from codegen.ops.base import Operator, Signature, State, Stateful
 from codegen.ops.selection import PART
+from codegen.support.errors import BadLayer, Obstacle
 
 
 def _bits(values: Array) -> Array:
@@ -36,7 +36,7 @@ class Signal(Operator):
         return op.input(0).shape
 
 
-class Window(Signal):
+class Windowing(Signal):
     signatures = {"raw int16": Signature(("int16", "int16"), "int16")}
     ranges = {"shift": 31}
 
@@ -108,7 +108,7 @@ class FilterBank(Signal):
         return np.asarray(own[1:] + passed_on[:-1])
 
 
-class SquareRoot(Signal):
+class BankSquareRoot(Signal):
     """The shift that it is given counts modulo 32."""
 
     signatures = {"uint64": Signature(("uint64", "int32"), "uint32")}
@@ -208,7 +208,7 @@ OPERATORS: dict[str, Signal] = {
     "SignalFilterBank": FilterBank(),
     "SignalFilterBankLog": Logarithm(),
     "SignalFilterBankSpectralSubtraction": SpectralSubtraction(),
-    "SignalFilterBankSquareRoot": SquareRoot(),
+    "SignalFilterBankSquareRoot": BankSquareRoot(),
     "SignalPCAN": GainControl(),
-    "SignalWindow": Window(),
+    "SignalWindow": Windowing(),
 }

@@ -4,11 +4,11 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from typing import ClassVar
 
-from codegen import limits
-from codegen.errors import BadLayer
-from codegen.geometry import Axis, Window
 from codegen.ir import Op, Shape, Tensor, format_shape
+from codegen.ir.geometry import Axis, Window
 from codegen.ops.base import Operator
+from codegen.support import limits
+from codegen.support.errors import BadLayer
 
 Index = tuple[slice, slice, slice]
 

@@ -9,12 +9,12 @@ from functools import cache
 
 import numpy as np
 
-from codegen.errors import BadLayer, Obstacle
 from codegen.ir import Array, DType, Op, Shape
 from codegen.ops.base import Operator, Signature, alike, spelled
 from codegen.ops.curves import exp_of_negative, look_up_16, one_over_one_plus, table_16
 from codegen.ops.fixed_point import INT32_MAX, Multiplier, multiply_high, rescale, rounding_shift
 from codegen.ops.scales import RECALIBRATE, multiplier_obstacles
+from codegen.support.errors import BadLayer, Obstacle
 
 _DIFFERENCE_FRACTION_BITS = 26
 _SUM_INTEGER_BITS = 12

@@ -1,7 +1,7 @@
 """Which tensors lie inside which, once a graph's views are taken as such."""
 
 from codegen.ir import Graph, Op, Tensor
-from codegen.ops import OPERATORS, is_free_view
+from codegen.ops import is_free_view, operator_of
 
 
 class Storage:
@@ -13,7 +13,7 @@ class Storage:
             self.share(op)
 
     def share(self, op: Op) -> None:
-        for part, whole, offset in OPERATORS[op.kind].aliases(op):
+        for part, whole, offset in operator_of(op).aliases(op):
             self._parents[self.owner(part).id] = (whole, offset)
 
     def owner(self, tensor: Tensor) -> Tensor:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from codegen.errors import Obstacle
 from codegen.ir import Array, Op
 from codegen.ops.activation import output_clamp
 from codegen.ops.fixed_point import Multiplier, rescale, wrap32
 from codegen.ops.scales import multiplier_obstacles
+from codegen.support.errors import Obstacle
 
 _HEADROOM_BITS = 19
 

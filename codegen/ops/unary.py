@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from codegen.errors import Obstacle
 from codegen.ir import Array, DType, Op, Rounding, Shape
 from codegen.ops import curves
 from codegen.ops.activation import bounds_in_steps
@@ -19,6 +18,7 @@ from codegen.ops.fixed_point import (
 )
 from codegen.ops.quantize import quantize
 from codegen.ops.scales import multiplier_obstacles, symmetry_obstacles
+from codegen.support.errors import Obstacle
 
 Real = Callable[[Array], Array]
 

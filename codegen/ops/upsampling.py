@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codegen.errors import BadLayer, Obstacle
-from codegen.geometry import Window
 from codegen.ir import Array, DType, Op, Shape, format_shape
+from codegen.ir.geometry import Window
 from codegen.ops.base import Operator, Signature, spelled
 from codegen.ops.fixed_point import rounding_shift
 from codegen.ops.linear import Convolution, channel_mismatch
@@ -16,6 +15,7 @@ from codegen.ops.remapping import resize_ratio, resized_shape
 from codegen.ops.scales import same_scale_obstacles
 from codegen.ops.sliding import require_rank, sliding_axes, window_taps
 from codegen.ops.views import numbers
+from codegen.support.errors import BadLayer, Obstacle
 
 CONVOLUTION = Convolution()
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from codegen.errors import BadLayer, Obstacle
 from codegen.ir import Array, Op, Shape, Tensor, format_shape
 from codegen.ops.base import ANY, INDEX, Alias, Operator, Signature, State, Stateful
+from codegen.support.errors import BadLayer, Obstacle
 
 # An option that lite2c sets to say whether a layer's `aliases` take the place of its code.
 SHARES = "shares"

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from codegen.ir import Array, DType, Graph, Op, Tensor
-from codegen.ops import OPERATORS, evaluate, is_free_view
+from codegen.ops import evaluate, is_free_view, operator_of
 from codegen.ops.fixed_point import INT32_MAX
 from codegen.ops.linear import OPERATORS as LINEAR
 from codegen.ops.linear import Linear
@@ -59,7 +59,7 @@ def drop_channels(graph: Graph, source: Graph) -> Graph:
 
 
 def _linear(op: Op) -> Linear | None:
-    operator = OPERATORS[op.kind]
+    operator = operator_of(op)
     if isinstance(operator, Linear) and operator.signature(op) == "int8":
         return None if op.input(0).is_constant or op.input(1).is_sparse else operator
     return None
@@ -79,7 +79,7 @@ def _passes_channels(op: Op) -> bool:
         or op.input(0).shape[-1:] != op.output.shape[-1:]
     ):
         return False
-    operator = OPERATORS[op.kind]
+    operator = operator_of(op)
     if isinstance(operator, Total):
         return op.kind == "MEAN" and len(op.input(0).shape) - 1 not in operator.axes(op)
     if op.kind == "DEPTHWISE_CONV_2D":

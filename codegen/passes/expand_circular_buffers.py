@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from codegen import limits
 from codegen.ir import DType, Graph, Op, Tensor
 from codegen.passes.expand_layers import Numbering
+from codegen.support import limits
 
 CIRCULAR_BUFFER = "CIRCULAR_BUFFER"
 

@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from codegen import limits
-from codegen.errors import BadLayer, Obstacle
 from codegen.ir import DType, Graph, Op, Shape, Tensor
-from codegen.ops import BUILT_IN, OPERATORS, control
+from codegen.ops import BUILT_IN, OPERATORS, control, operator_of
 from codegen.passes.expand_layers import Numbering
 from codegen.passes.resources import Resources, without_variables
+from codegen.support import limits
+from codegen.support.errors import BadLayer, Obstacle
 
 # A layer, and what stops it from being flattened.
 Flattened = tuple[Op, Obstacle | None]
@@ -249,7 +249,7 @@ class Flattener:
         graph = Graph(tuple(inputs), tuple(outputs), tuple(calls), (), self._model.subgraphs)
         body = self._infer(graph, self._depth + depth + 1)
         for inner in body.ops:
-            if OPERATORS[inner.kind].initial_state(inner):
+            if operator_of(inner).initial_state(inner):
                 raise BadLayer(
                     f"{inner.kind} keeps state of its own inside {op.kind}",
                     "Move that layer out, or keep its state in a variable.",

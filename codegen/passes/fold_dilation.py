@@ -6,9 +6,9 @@ Each output is the same sum, and both ways pad with the zero point. The rest is 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from codegen.geometry import Axis
 from codegen.ir import Graph, Op, Shape, Tensor
-from codegen.ops import OPERATORS
+from codegen.ir.geometry import Axis
+from codegen.ops import operator_of
 from codegen.ops.remapping import BATCH_TO_SPACE, SPACE_TO_BATCH
 from codegen.ops.sliding import MARGINS, Sliding
 from codegen.ops.storage import Storage
@@ -26,7 +26,7 @@ def fold_dilation(graph: Graph, numbering: Numbering, labeller: Labeller) -> Gra
         return labeller.labelled(numbering.layer("RESHAPE", [source], output))
 
     def folded(op: Op) -> Iterator[Op]:
-        middle = feeding(op) if OPERATORS[op.kind] is BATCH_TO_SPACE else None
+        middle = feeding(op) if operator_of(op) is BATCH_TO_SPACE else None
         first = feeding(middle)
         dilated = _dilated(first, middle, op) if first and middle else None
         if dilated is None:
@@ -43,9 +43,9 @@ def fold_dilation(graph: Graph, numbering: Numbering, labeller: Labeller) -> Gra
 
 
 def _dilated(first: Op, middle: Op, last: Op) -> Op | None:
-    operator = OPERATORS[middle.kind]
+    operator = operator_of(middle)
     is_convolution = isinstance(operator, Sliding) and operator.pads_with_zero
-    if OPERATORS[first.kind] is not SPACE_TO_BATCH or not is_convolution:
+    if operator_of(first) is not SPACE_TO_BATCH or not is_convolution:
         return None
     (blocks, pads), (same, crops) = SPACE_TO_BATCH.blocks(first), BATCH_TO_SPACE.blocks(last)
     ends = (first.input(0), first.output, last.input(0), last.output)

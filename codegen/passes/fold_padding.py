@@ -5,21 +5,21 @@ Both fill with the zero point, so no result changes. A PAD that nothing else rea
 
 from dataclasses import replace
 
-from codegen.geometry import Axis
 from codegen.ir import Graph, Op
-from codegen.ops import OPERATORS
+from codegen.ir.geometry import Axis
+from codegen.ops import operator_of
 from codegen.ops.joining import PAD
 from codegen.ops.sliding import MARGINS, Sliding
 
 
 def fold_padding(graph: Graph) -> Graph:
-    pads = {op.output.id: op for op in graph.ops if OPERATORS[op.kind] is PAD}
+    pads = {op.output.id: op for op in graph.ops if operator_of(op) is PAD}
     return replace(graph, ops=tuple(_folded(op, pads) for op in graph.ops))
 
 
 def _folded(op: Op, pads: dict[int, Op]) -> Op:
     operator, pad = (
-        OPERATORS[op.kind],
+        operator_of(op),
         pads.get(op.present_inputs[0].id) if op.present_inputs else None,
     )
     if pad is None or not isinstance(operator, Sliding) or not operator.pads_with_zero:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from codegen.ir import Array, DType, Graph, Op, Tensor
-from codegen.ops import OPERATORS, binary, evaluate, pointwise, unary
+from codegen.ops import binary, evaluate, operator_of, pointwise, unary
 from codegen.ops.table import TABLE
 from codegen.passes.expand_layers import Numbering
 
@@ -72,7 +72,7 @@ def _applied(op: Op, parts: dict[int, _Function]) -> _Function | None:
         return None
     inputs = (replace(t, shape=v.shape) for t, v in zip(op.present_inputs, values, strict=True))
     sample = replace(op, inputs=tuple(inputs), outputs=(replace(op.output, shape=(256, width)),))
-    if OPERATORS[op.kind].fails(sample, values):
+    if operator_of(op).fails(sample, values):
         return None
     earlier = dict.fromkeys(layer for part in parts.values() for layer in part.layers)
     source = next(iter(parts.values())).source

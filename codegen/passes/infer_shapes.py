@@ -9,10 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from codegen import limits
-from codegen.errors import BadLayer, Obstacle
 from codegen.ir import DType, Graph, Op, Rounding, Tensor, format_shape
-from codegen.ops import OPERATORS, evaluate
+from codegen.ops import evaluate, operator_of
 from codegen.ops.base import Stateful
 from codegen.ops.checks import layer_obstacles
 from codegen.ops.scales import quantization_obstacles
@@ -20,6 +18,8 @@ from codegen.ops.selection import Selection
 from codegen.passes.expand_layers import Numbering, expanded
 from codegen.passes.flatten import Flattener, Shared
 from codegen.passes.name_layers import Labeller
+from codegen.support import limits
+from codegen.support.errors import BadLayer, Obstacle
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def _infer(
 
 
 def _inferred(op: Op, shared: Shared) -> Op:
-    operator = OPERATORS[op.kind]
+    operator = operator_of(op)
     if op.kind == "CONCATENATION":
         op = replace(op, inputs=tuple(t for t in op.present_inputs if t.count) or op.inputs)
     # An input that describes a shape or lists axes may be empty.

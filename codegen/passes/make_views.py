@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 from codegen.ir import Graph, Op
-from codegen.ops import OPERATORS, is_free_view
+from codegen.ops import is_free_view, operator_of
 from codegen.ops.storage import Storage
 from codegen.ops.views import SHARES
 
@@ -19,7 +19,7 @@ _TRIALS = 64
 def make_views(graph: Graph) -> Graph:
     """Tries them all at once, and then halves of any set that raised the peak."""
     possible = [op for op in graph.ops if not is_free_view(op) and SHARES not in op.options]
-    untried = [[op for op in possible if OPERATORS[op.kind].aliases(op)]]
+    untried = [[op for op in possible if operator_of(op).aliases(op)]]
     chosen: set[Op] = set()
     best, least = graph, _peak(graph)
     for _ in range(_TRIALS):
@@ -42,9 +42,9 @@ def _with_views(graph: Graph, wanted: Collection[Op]) -> Graph:
     storage, ops = Storage(), []
     for op in graph.ops:
         if op in wanted:
-            parts = [alias.part for alias in OPERATORS[op.kind].aliases(op)]
+            parts = [alias.part for alias in operator_of(op).aliases(op)]
             owners = {storage.owner(part).id for part in parts}
-            movable = not any(a.whole.is_constant for a in OPERATORS[op.kind].aliases(op)) and all(
+            movable = not any(a.whole.is_constant for a in operator_of(op).aliases(op)) and all(
                 storage.fills_owner(part) and not part.is_constant for part in parts
             )
             pinned = ends & {*owners, *(reshapes.owner(part).id for part in parts)}

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from codegen import limits
-from codegen.errors import BadLayer
 from codegen.ir import DType, Graph, Op, Tensor, Variable
 from codegen.passes.expand_layers import Numbering
+from codegen.support import limits
+from codegen.support.errors import BadLayer
 
 _UNKNOWN_START = "a variable's first value is not known at build time"
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from codegen.errors import Refusal
 from codegen.ir import Graph, Shape, format_shape
+from codegen.support.errors import Refusal
 
 
 def set_input_shapes(graph: Graph, shapes: Mapping[str, Shape]) -> Graph:

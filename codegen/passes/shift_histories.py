@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from codegen.ir import Graph, Op, Tensor, Variable
-from codegen.ops import OPERATORS, is_free_view
+from codegen.ops import is_free_view, operator_of
 from codegen.ops.base import Alias
 from codegen.ops.storage import Storage
 from codegen.ops.views import SHIFT_IN
@@ -52,7 +52,7 @@ def shift_histories(graph: Graph, numbering: Numbering) -> Graph:
 
 def _cut(op: Op | None) -> Alias | None:
     """If the layer's output is the end of its input."""
-    for alias in OPERATORS[op.kind].aliases(op) if op else ():
+    for alias in operator_of(op).aliases(op) if op else ():
         if alias.offset and alias.offset + alias.part.nbytes == alias.whole.nbytes:
             return alias if op and alias.part.id == op.output.id else None
     return None
@@ -60,6 +60,6 @@ def _cut(op: Op | None) -> Alias | None:
 
 def _joined(op: Op | None) -> tuple[Tensor, Tensor] | tuple[None, None]:
     """If the layer's output is two tensors, end to end."""
-    if op and op.kind == "CONCATENATION" and len(OPERATORS[op.kind].aliases(op)) == 2:
+    if op and op.kind == "CONCATENATION" and len(operator_of(op).aliases(op)) == 2:
         return op.input(0), op.input(1)
     return None, None

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codegen.geometry import Axis
 from codegen.ir import Array, DType, Graph, Op, Shape, Tensor
-from codegen.ops import OPERATORS
+from codegen.ir.geometry import Axis
+from codegen.ops import operator_of
 from codegen.ops.activation import activation
 from codegen.ops.sliding import MARGINS
 from codegen.ops.upsampling import TRANSPOSE_CONV
@@ -30,7 +30,7 @@ class _Phase(NamedTuple):
 
 def split_transpose_convolutions(graph: Graph, numbering: Numbering, labeller: Labeller) -> Graph:
     def parts(op: Op) -> Iterator[Op]:
-        if OPERATORS[op.kind] is not TRANSPOSE_CONV or TRANSPOSE_CONV.signature(op) != "int8":
+        if operator_of(op) is not TRANSPOSE_CONV or TRANSPOSE_CONV.signature(op) != "int8":
             return iter([op])
         window = TRANSPOSE_CONV.window(op)
         if op.input(2).is_constant or window.rows.stride * window.columns.stride > _MOST_PHASES:

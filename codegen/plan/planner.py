@@ -3,21 +3,21 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
-from codegen import limits
-from codegen.errors import Obstacle, UnsupportedModel
 from codegen.ir import Graph
-from codegen.kernel import Choice
-from codegen.options import Goal, Options
-from codegen.plan.arena import allocate
-from codegen.plan.banked import plan_in_banks, target_banks
-from codegen.plan.compact import CompactPlans, Draft
-from codegen.plan.residency import unstaged_kernel
+from codegen.kernels.protocol import Choice
+from codegen.plan.build.scheduler import Layer, Placement, Scheduler
+from codegen.plan.memory.arena import allocate
 from codegen.plan.schedule import Plan
-from codegen.plan.scheduler import Layer, Placement, Scheduler
-from codegen.plan.staging import Staging
-from codegen.plan.tiling import Tiling
-from codegen.plan.usage import Usage
+from codegen.plan.search.banked import plan_in_banks, target_banks
+from codegen.plan.search.compact import CompactPlans, Draft
+from codegen.plan.search.residency import unstaged_kernel
+from codegen.plan.search.staging import Staging
+from codegen.plan.slices.tiling import Tiling
+from codegen.plan.slices.usage import Usage
+from codegen.support import limits
+from codegen.support.errors import Obstacle, UnsupportedModel
 from codegen.target import MAIN_MEMORY
+from codegen.target.options import Goal, Options
 
 # Each try for a smaller plan in banks uses this share of the room that the last one took.
 _SHRINK = 0.6

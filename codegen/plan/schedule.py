@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codegen.geometry import Region
 from codegen.ir import Array, DType
-from codegen.kernel import Candidate, Constant
+from codegen.ir.geometry import Region
+from codegen.kernels.protocol import Candidate, Constant
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ class Use(Enum):
     CARRY = auto()
 
 
-class Run(NamedTuple):
+class Stretch(NamedTuple):
     """Adjacent bytes: where they start in the buffer and in the tensor, and how many."""
 
     offset: int
@@ -94,7 +94,7 @@ class Access:
         region, placed = (side.some_rows(first, count) for side in (self.region, self.placed))
         return replace(self, region=region, placed=placed)
 
-    def runs(self) -> Iterator[Run]:
+    def runs(self) -> Iterator[Stretch]:
         if not self.region.count:
             return
         both = (self.placed, self.region)
@@ -107,7 +107,7 @@ class Access:
         for y in range(rows):
             for x in range(columns):
                 offset, origin = (s.origin + y * s.row_stride + x * s.pixel_stride for s in both)
-                yield Run(offset * size, origin * size, length * size)
+                yield Stretch(offset * size, origin * size, length * size)
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from codegen.errors import Refusal
 from codegen.ir import format_shape
 from codegen.report.code_size import estimated_code_bytes
 from codegen.report.interface import declarations
 from codegen.report.model import FORMAT, Report
+from codegen.support.errors import Refusal
 from codegen.target import parse_size
 
 # The total `flash` is the constants alone.

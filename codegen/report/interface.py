@@ -6,7 +6,7 @@ from pycparser import CParser, c_ast
 from pycparser.c_generator import CGenerator
 from pycparser.c_parser import ParseError
 
-from codegen.errors import Refusal
+from codegen.support.errors import Refusal
 
 _TYPES = "typedef int int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t;"
 _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from codegen.pipeline import Analysis
-from codegen.plan.lifetimes import lifetimes
+from codegen.plan.analysis import Analysis
+from codegen.plan.memory.lifetimes import lifetimes
 from codegen.plan.schedule import Plan
 
 

@@ -7,17 +7,17 @@ from dataclasses import asdict
 from typing import Any
 
 from codegen.emit.sources import constant_arrays
-from codegen.errors import Obstacle, UnsupportedModel
 from codegen.ir import Op, Tensor
-from codegen.kernel import Candidate
-from codegen.ops import OPERATORS
+from codegen.kernels.protocol import Candidate
+from codegen.ops import operator_of
 from codegen.ops.control import REGION
-from codegen.pipeline import Analysis
-from codegen.plan.estimate import work
+from codegen.plan.analysis import Analysis
 from codegen.plan.schedule import Plan
+from codegen.plan.search.estimate import work
 from codegen.report.memory import buffer_reports, peak_layers, trade_offs
 from codegen.report.slicing import slicing_reports
-from codegen.version import __version__
+from codegen.support.errors import Obstacle, UnsupportedModel
+from codegen.support.version import __version__
 
 Report = dict[str, Any]
 
@@ -83,7 +83,7 @@ def layers_without_code(analysis: Analysis) -> list[Report]:
 
 
 def macs(op: Op) -> int:
-    return OPERATORS[op.kind].macs(op)
+    return operator_of(op).macs(op)
 
 
 def _fingerprint(op: Op) -> str | None:

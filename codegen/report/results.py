@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
+from codegen.emit.build import Build
 from codegen.emit.syntax import scalars
 from codegen.harness import vendor
 from codegen.harness.bench import Benchmark
 from codegen.harness.tools import has_sanitizers, where_it_runs
 from codegen.harness.verify import Verification
 from codegen.ir import Array
-from codegen.pipeline import Build
 from codegen.report.model import (
     FORMAT,
     Report,

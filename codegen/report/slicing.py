@@ -4,9 +4,9 @@ import math
 from collections import defaultdict
 from typing import Any
 
-from codegen.kernel import OUTPUT, Candidate
+from codegen.kernels.protocol import OUTPUT, Candidate
+from codegen.plan.memory.traffic import transfer_bytes
 from codegen.plan.schedule import Copy, Schedule, call_counts, calls, leaves, steps_of
-from codegen.plan.traffic import transfer_bytes
 
 
 def slicing_reports(schedule: Schedule) -> dict[Candidate, dict[str, Any]]:

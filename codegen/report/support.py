@@ -1,6 +1,6 @@
 """What `targets` and `ops` list, as JSON data."""
 
-from codegen.backends.registry import PORTABLE, Registry
+from codegen.kernels.registry import PORTABLE, Registry
 from codegen.ops import OPERATORS
 from codegen.report.model import FORMAT, Report
 from codegen.target import builtin_targets, load_target

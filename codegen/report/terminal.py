@@ -8,9 +8,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from codegen.errors import Obstacle, describe_obstacles
 from codegen.ir import Array, DType, format_shape
 from codegen.report.model import Report
+from codegen.support.errors import Obstacle, describe_obstacles
 from codegen.target import SLOW_MEMORIES
 
 # Wide enough that a pipe gets one line to a row.

@@ -5,7 +5,7 @@ from itertools import combinations, permutations
 import numpy as np
 import pytest
 
-from codegen.backends.acl.axes import Axes
+from codegen.kernels.vendor.acl.axes import Axes
 
 pytestmark = [
     pytest.mark.parametrize("rank", range(1, 7)),

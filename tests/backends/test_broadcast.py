@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from codegen.backends.broadcast import merge_dimensions
+from codegen.kernels.nests.broadcast import merge_dimensions
 from tests.support import layers
 from tests.support.builder import Tensor, constant, model
 from tests.support.compiling import built, outputs_of

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from codegen.backends.registry import builtin_registry
+from codegen.kernels.registry import builtin_registry
 from codegen.target import load_target
 from tests.support import layers
 from tests.support.builder import Layer, Tensor, constant, model

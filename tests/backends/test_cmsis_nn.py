@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codegen.errors import Refusal
 from codegen.harness.audit import audit
+from codegen.support.errors import Refusal
 from tests.support import corpus, layers, strategies
 from tests.support.builder import model
 from tests.support.compiling import assert_verifies, built, kernels, need_tools, runs_of

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from codegen.errors import Refusal
 from codegen.harness.stimuli import stimuli
 from codegen.harness.verify import verify
 from codegen.harness.workspace import run_model
+from codegen.support.errors import Refusal
 from tests.support import layers
 from tests.support.builder import model
 from tests.support.commands import shell

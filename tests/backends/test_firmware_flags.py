@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from codegen.errors import Refusal
 from codegen.harness.workspace import run_model
 from codegen.ops.interpreter import Interpreter
-from codegen.options import Goal
+from codegen.support.errors import Refusal
+from codegen.target.options import Goal
 from tests.support import layers
 from tests.support.builder import Layer, Tensor, model
 from tests.support.catalogue import retyped

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 
-from codegen.errors import Refusal
 from codegen.harness.graph_libraries import graph_library
 from codegen.harness.stimuli import stimuli
 from codegen.plugin import load_plugins
+from codegen.support.errors import Refusal
 from tests.support import corpus, layers
 from tests.support.builder import Layer, Tensor, model
 from tests.support.commands import shell

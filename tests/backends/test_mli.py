@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codegen.backends.mli.scales import Scale
 from codegen.harness.stimuli import stimuli
 from codegen.harness.verify import verify
+from codegen.kernels.vendor.mli.scales import MliScale
 from tests.support import layers, strategies
 from tests.support.builder import model
 from tests.support.compiling import (
@@ -100,7 +100,7 @@ def test_tiny_multipliers_with_large_biases_do_not_saturate():
 
 
 def test_a_mantissa_that_rounds_up_carries():
-    assert Scale.of(1 - 2**-17) == Scale(16384, 14)
+    assert MliScale.of(1 - 2**-17) == MliScale(16384, 14)
 
 
 def edited(compiled, old, new):

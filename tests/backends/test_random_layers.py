@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codegen.ops.binary import Binary
-from codegen.plan.tiling import Tiling
+from codegen.plan.slices.tiling import Tiling
 from tests.support import strategies
 from tests.support.builder import model
 from tests.support.compiling import TARGETS, analysed, assert_verifies, kernels

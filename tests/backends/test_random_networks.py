@@ -8,7 +8,7 @@ import random
 
 import pytest
 
-from codegen.options import Arena, Goal
+from codegen.target.options import Arena, Goal
 from tests.support.builder import model
 from tests.support.compiling import CORES, assert_reference_matches, built, need_tools
 from tests.support.graphs import HarshNetwork

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from codegen.options import Goal
-from codegen.plan.tiling import Tiling
+from codegen.plan.slices.tiling import Tiling
+from codegen.target.options import Goal
 from tests.support import layers, strategies
 from tests.support.builder import Layer, model
 from tests.support.catalogue import CATALOGUE

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import codegen
-from codegen.settings import Keywords, Settings
+from codegen.driver.settings import Keywords, Settings
 from tests.support.builder import Layer, Tensor, model
 from tests.support.commands import contents, lite2c
 from tests.support.corpus import ROOT

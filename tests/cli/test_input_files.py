@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import codegen
-from codegen.harness.fitting import Reading
+from codegen.harness.fitting import FileHints
 from tests.support import layers
 from tests.support.builder import Tensor, model
 from tests.support.commands import lite2c, report
@@ -54,7 +54,7 @@ def echoed(tensor, arguments, status=0):
 
 def read(tensor, name, **reading):
     Path("echo.tflite").write_bytes(model(layers.reshape(tensor, -1)))
-    (case,) = codegen.load("echo.tflite").read_cases([Path(name)], Reading(**reading)).values()
+    (case,) = codegen.load("echo.tflite").read_cases([Path(name)], FileHints(**reading)).values()
     return case[0].reshape(-1).tolist()
 
 

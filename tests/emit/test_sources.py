@@ -5,12 +5,13 @@ import subprocess
 import numpy as np
 import pytest
 
+from codegen.driver.pipeline import analyse
+from codegen.emit.build import build
 from codegen.emit.folder import write_files
 from codegen.emit.syntax import literal
-from codegen.options import Options
-from codegen.pipeline import analyse, build
-from codegen.reader import parse_model
+from codegen.frontend.tflite import parse_model
 from codegen.target import load_target
+from codegen.target.options import Options
 from tests.support import layers
 from tests.support.builder import Layer, Tensor, constant, model
 from tests.support.compiling import STRICT_FLAGS, assert_verifies, built, need, outputs_of

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from codegen.backends.portable import linear
 from codegen.harness.compare import difference
 from codegen.harness.stimuli import stimuli
 from codegen.harness.verify import verify, verify_layers
-from codegen.options import Arena
+from codegen.kernels.portable import linear
+from codegen.target.options import Arena
 from tests.support import layers
 from tests.support.builder import model
 from tests.support.compiling import TARGETS, built, need_tools

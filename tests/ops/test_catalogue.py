@@ -6,8 +6,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from codegen.harness.stimuli import stimuli
-from codegen.options import Goal
-from codegen.plan.tiling import Tiling
+from codegen.plan.slices.tiling import Tiling
+from codegen.target.options import Goal
 from tests.support.builder import Layer, Tensor, model
 from tests.support.catalogue import CATALOGUE
 from tests.support.compiling import (

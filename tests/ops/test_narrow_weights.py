@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from codegen.frontend.tflite import parse_model
 from codegen.harness.compare import difference
 from codegen.harness.stimuli import stimuli
 from codegen.harness.workspace import run_model
-from codegen.plan.tiling import Tiling
-from codegen.reader import parse_model
+from codegen.plan.slices.tiling import Tiling
 from tests.support import layers, strategies
 from tests.support.builder import Layer, Tensor, constant, model
 from tests.support.catalogue import retyped, weighted

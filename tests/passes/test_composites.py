@@ -3,10 +3,10 @@
 import numpy as np
 from flatbuffers import flexbuffers
 
+from codegen.frontend.tflite import parse_model
 from codegen.harness.stimuli import stimuli
 from codegen.harness.workspace import run_model
 from codegen.plugin import load_plugins
-from codegen.reader import parse_model
 from tests.support import layers
 from tests.support.builder import Layer, Subgraph, Tensor, model
 from tests.support.compiling import analysed, assert_same, assert_verifies, outputs_of

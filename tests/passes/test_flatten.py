@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from codegen import limits
-from codegen.errors import Refusal, UnsupportedModel
-from codegen.options import Goal
+from codegen.support import limits
+from codegen.support.errors import Refusal, UnsupportedModel
+from codegen.target.options import Goal
 from tests.support import layers
 from tests.support.builder import Layer, Subgraph, Tensor, constant, model
 from tests.support.compiling import (

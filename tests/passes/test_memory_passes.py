@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codegen.options import Goal
 from codegen.report.model import model_report
+from codegen.target.options import Goal
 from tests.support import layers
 from tests.support.builder import model
 from tests.support.compiling import assert_verifies, built

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from codegen.errors import UnsupportedModel
+from codegen.support.errors import UnsupportedModel
 from tests.support import layers
 from tests.support.builder import Layer, Tensor, constant, model
 from tests.support.compiling import (

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codegen.errors import UnsupportedModel
 from codegen.harness.bench import bench
-from codegen.options import Goal
 from codegen.plan.schedule import Call, Copy, Wait, unrolled
 from codegen.report.model import model_report
+from codegen.support.errors import UnsupportedModel
+from codegen.target.options import Goal
 from tests.support import layers
 from tests.support.builder import Layer, Tensor, constant, model
 from tests.support.compiling import (

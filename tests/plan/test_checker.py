@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from codegen.errors import InternalError
-from codegen.options import Goal
-from codegen.plan.checker import check_plan
+from codegen.plan.check.checker import check_plan
 from codegen.plan.schedule import Copy, Loop, Wait
-from codegen.plan.tiling import Tiling
+from codegen.plan.slices.tiling import Tiling
+from codegen.support.errors import InternalError
+from codegen.target.options import Goal
 from tests.support import layers
 from tests.support.builder import model
 from tests.support.compiling import ARC_WITH_DMA, built, xyz

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from codegen.errors import InternalError, UnsupportedModel
-from codegen.options import Goal
-from codegen.plan.checker import check_plan
+from codegen.plan.check.checker import check_plan
 from codegen.plan.schedule import Call, Use, calls, leaves, steps_of, unrolled
+from codegen.support.errors import InternalError, UnsupportedModel
+from codegen.target.options import Goal
 from tests.support import layers
 from tests.support.builder import model
 from tests.support.compiling import TARGETS, assert_verifies, built, layer_bytes

@@ -2,9 +2,9 @@
 
 import pytest
 
-from codegen.geometry import Window
+from codegen.ir.geometry import Window
+from codegen.ir.row_layouts import Strided
 from codegen.plan.schedule import Access
-from codegen.row_layouts import Strided
 from tests.support import layers
 from tests.support.builder import model
 from tests.support.compiling import M4_WITH_TCM, built

@@ -1,5 +1,5 @@
 from codegen.plan.schedule import Loop, unrolled
-from codegen.plan.tiling import Tiling
+from codegen.plan.slices.tiling import Tiling
 from tests.support import layers
 from tests.support.builder import model
 from tests.support.compiling import built

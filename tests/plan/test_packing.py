@@ -3,7 +3,7 @@ from itertools import combinations
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from codegen.plan.packing import Block, extent, pack, peak_live_size
+from codegen.plan.memory.packing import Block, extent, pack, peak_live_size
 from tests.support.strategies import between
 
 blocks = st.builds(

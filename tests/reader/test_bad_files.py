@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from codegen import limits
-from codegen.errors import Refusal
-from codegen.reader import parse_model, read_model
+from codegen.frontend.tflite import parse_model, read_model
+from codegen.support import limits
+from codegen.support.errors import Refusal
 from tests.support import layers
 from tests.support.builder import Layer, Tensor, constant, model
 from tests.support.compiling import built

@@ -1,7 +1,7 @@
 import numpy as np
 
+from codegen.frontend.tflite import parse_model
 from codegen.ir.printer import format_graph
-from codegen.reader import parse_model
 from tests.support import layers
 from tests.support.builder import constant, model
 from tests.support.compiling import built

@@ -6,6 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from codegen.driver.pipeline import analyse
+from codegen.emit.build import build
+from codegen.frontend.tflite import parse_model
 from codegen.harness.compare import difference
 from codegen.harness.graph_libraries import installed
 from codegen.harness.stimuli import stimuli
@@ -13,12 +16,10 @@ from codegen.harness.taps import Taps
 from codegen.harness.verify import verify
 from codegen.harness.workspace import run_model, workspace
 from codegen.ir import Rounding
-from codegen.kernel import GRAPH_BACKENDS
+from codegen.kernels.protocol import GRAPH_BACKENDS
 from codegen.ops.interpreter import Interpreter
-from codegen.options import Options
-from codegen.pipeline import analyse, build
-from codegen.reader import parse_model
 from codegen.target import load_target
+from codegen.target.options import Options
 from tests.support.oracles import oracle_tensors
 
 STRICT_FLAGS = ("-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-pedantic", "-Werror")

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from codegen.backends.registry import builtin_registry
+from codegen.kernels.registry import builtin_registry
 from codegen.target import load_target
 from tests.support import strategies
 from tests.support.catalogue import CATALOGUE

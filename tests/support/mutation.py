@@ -4,13 +4,14 @@ import struct
 
 import numpy as np
 
-from codegen.errors import InternalError, Refusal
-from codegen.options import Goal, Options
-from codegen.pipeline import analyse, build
-from codegen.reader import parse_model
+from codegen.driver.pipeline import analyse
+from codegen.emit.build import build
+from codegen.frontend.tflite import parse_model
 from codegen.report.model import as_json, inspection_report
 from codegen.report.page import inspection_page
+from codegen.support.errors import InternalError, Refusal
 from codegen.target import load_target
+from codegen.target.options import Goal, Options
 
 _NUMBERS = (
     *range(-2, 10),

@@ -1,1 +1,0 @@
-"""Kernels, in one package for each back end, and the choice between them."""

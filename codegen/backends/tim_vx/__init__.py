@@ -1,9 +1,0 @@
-"""Mappers to VeriSilicon's TIM-VX. `docs/linux.md` has what they avoid, and why.
-
-TIM-VX takes TFLite's bytes as they are, with every shape reversed.
-"""
-
-from codegen.backends import regions
-from codegen.backends.tim_vx import elementwise, moves, windows
-
-KERNELS = (regions.KERNEL, *windows.MAPPERS, *elementwise.MAPPERS, *moves.MAPPERS)

@@ -1,0 +1,1 @@
+"""The pipeline, users' options, projects and the Python API."""

@@ -1,0 +1,95 @@
+"""What may lie beside a model's C: a self-test, and the files that make the folder a package."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from codegen.emit.build import Build
+from codegen.emit.environment import render
+from codegen.harness.compare import is_mixed, tolerance
+from codegen.harness.stimuli import stimuli
+from codegen.ir import Array, Graph
+from codegen.ops import operator_of
+from codegen.ops.interpreter import Interpreter, operands
+from codegen.support.errors import Refusal
+from codegen.support.version import __version__
+from codegen.target.options import Arena, Package
+
+# Each file's path, and its template in `templates/extras`.
+_PACKAGES = {
+    Package.ARDUINO: {
+        "library.properties": "library.properties",
+        "examples/{0}_run/{0}_run.ino": "sketch.ino",
+    },
+    Package.PLATFORMIO: {"library.json": "library.json"},
+    Package.ESP_IDF: {"CMakeLists.txt": "esp-idf.cmake", "idf_component.yml": "idf_component.yml"},
+    Package.ZEPHYR: {
+        "zephyr/module.yml": "module.yml",
+        "zephyr/CMakeLists.txt": "zephyr.cmake",
+        "zephyr/Kconfig": "Kconfig",
+    },
+}
+_SELF_TEST = {"selftest/{0}_selftest.h": "selftest.h", "selftest/{0}_selftest.c": "selftest.c"}
+# Arduino and PlatformIO look for headers only at the top, and Arduino for C only there and in
+# utility/. These files just include the self-test's.
+_FORWARDED_HEADER = {"{0}_selftest.h": "forward.h"}
+_FORWARDED = {
+    Package.ARDUINO: {**_FORWARDED_HEADER, "utility/{0}_selftest.c": "forward.c"},
+    Package.PLATFORMIO: _FORWARDED_HEADER,
+}
+# A softmax gives one answer to most noise, so the smooth inputs come first.
+_PATTERNS = ("smooth with noise", "noise", "smooth", "faint noise", "middle")
+_RUNS = 2
+
+
+def render_extras(build: Build) -> dict[str, str]:
+    options = build.options
+    templates = {
+        path: name for package in options.packages for path, name in _PACKAGES[package].items()
+    }
+    context = {
+        "name": options.name,
+        "NAME": options.name.upper(),
+        "version": __version__,
+        "options": options,
+        "graph": build.graph,
+        "borrows": options.arena is Arena.CALLER,
+        "sources": [name for name in build.sources if not name.endswith(".h")],
+    }
+    if options.self_test:
+        templates |= _SELF_TEST
+        for package in options.packages:
+            templates |= _FORWARDED.get(package, {})
+        context["runs"] = list(_self_test_runs(build))
+    return {
+        path.format(options.name): render(f"extras/{template}.j2", **context)
+        for path, template in templates.items()
+    }
+
+
+def _self_test_runs(build: Build) -> Iterator[tuple[Sequence[Array], list[tuple[Array, float]]]]:
+    """Inputs, and each expected output with its tolerance. They come from the numpy reference."""
+    source = build.analysis.source
+    for step in build.plan.schedule.steps:
+        if step.kernel.tolerance:
+            raise Refusal(
+                f"--self-test cannot foretell the outputs: {step.op.title} runs in {step.backend}, "
+                "whose rounding is its own. Prove the port with --kernels portable."
+            )
+    made_up = stimuli(source)
+    usable = (made_up[name] for name in _PATTERNS if _is_usable(source, made_up[name]))
+    cases = list(islice(usable, _RUNS))
+    if not cases:
+        raise Refusal("--self-test found no made-up input that the model accepts. Leave it out.")
+    interpreter = Interpreter(source)
+    for case in cases:
+        values = interpreter.run(case)
+        outputs = (values[tensor.id] for tensor in source.outputs)
+        yield case, [(output, tolerance(output, is_mixed(source))) for output in outputs]
+
+
+def _is_usable(graph: Graph, case: Sequence[Array]) -> bool:
+    values = Interpreter(graph).run(case)
+    fails = any(operator_of(op).fails(op, operands(op, values)) for op in graph.ops)
+    return not fails and all(np.isfinite(values[tensor.id]).all() for tensor in graph.outputs)

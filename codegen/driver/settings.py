@@ -1,0 +1,112 @@
+"""A model's options as users write them: on the command line, in lite2c.toml, or in Python."""
+
+import re
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypedDict, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from codegen.ir import Rounding, Shape
+from codegen.support.errors import Refusal, describe_faults
+from codegen.support.names import checked_name, default_name
+from codegen.target import load_target, parse_size
+from codegen.target.options import Arena, Goal, Options, Package
+
+File = str | PathLike[str]
+
+_T = TypeVar("_T")
+_Word = Annotated[_T, BeforeValidator(lambda v: v.lower() if isinstance(v, str) else v)]
+_Several = Annotated[
+    tuple[_T, ...], BeforeValidator(lambda v: [v] if isinstance(v, str | Path) else v)
+]
+
+
+class Keywords(TypedDict, total=False):
+    """The command line's options, with underscores for hyphens."""
+
+    name: str
+    target: File
+    memory: Mapping[str, int | str]
+    kernels: str
+    optimize: Literal["speed", "ram", "flash"]
+    ram: int | str
+    rounding: Literal["tflm", "litert"]
+    signature: str
+    input_shape: Mapping[str, Sequence[int] | str]
+    plugin: Sequence[File]
+    keep_io: bool
+    keep_channels: bool
+    arena: Literal["static", "caller"]
+    self_test: bool
+    package: Sequence[Literal["arduino", "esp-idf", "platformio", "zephyr"]]
+    vendor_include: Sequence[File]
+    vendor_lib: Sequence[File]
+
+
+class Settings(BaseModel):
+    """`Keywords`, checked."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str | None = None
+    target: Path = Path("host")
+    memory: dict[str, int | str] = {}
+    kernels: _Word[str | None] = None
+    optimize: _Word[Goal] = Goal.SPEED
+    ram: int | str | None = None
+    rounding: _Word[Rounding] = Rounding.TFLM
+    signature: str | None = None
+    input_shape: dict[str, tuple[int, ...] | str] = {}
+    plugin: _Several[Path] = ()
+    keep_io: bool = False
+    keep_channels: bool = False
+    arena: _Word[Arena] = Arena.STATIC
+    self_test: bool = False
+    package: _Several[_Word[Package]] = ()
+    vendor_include: _Several[Path] = ()
+    vendor_lib: _Several[Path] = ()
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> "Settings":
+        try:
+            return cls.model_validate(keywords)
+        except ValidationError as error:
+            faults = describe_faults(error)
+            raise Refusal(f"The options are not valid:{faults}\nSee docs/usage.md.") from error
+
+    def options(self, model: Path) -> Options:
+        return Options(
+            name=default_name(model) if self.name is None else checked_name(self.name),
+            target=load_target(str(self.target), {k: str(v) for k, v in self.memory.items()}),
+            rounding=self.rounding,
+            keep_io=self.keep_io,
+            keep_channels=self.keep_channels,
+            kernels=self.kernels,
+            vendor_includes=self.vendor_include,
+            vendor_libraries=self.vendor_lib,
+            goal=self.optimize,
+            ram=None if self.ram is None else _ram_size(str(self.ram)),
+            input_shapes={name: _shape(name, sizes) for name, sizes in self.input_shape.items()},
+            arena=self.arena,
+            self_test=self.self_test,
+            packages=tuple(sorted(set(self.package))),
+        )
+
+
+def _ram_size(text: str) -> int:
+    try:
+        return int(parse_size(text))
+    except ValueError as error:
+        raise Refusal(f"--ram {error}.") from error
+
+
+def _shape(name: str, sizes: Shape | str) -> Shape:
+    text = sizes if isinstance(sizes, str) else "x".join(map(str, sizes))
+    parts = re.split("[x,]", text.lower().replace(" ", "").strip("[]()"))
+    if not name or not all(re.fullmatch("[1-9][0-9]{0,8}", part) for part in parts):
+        raise Refusal(
+            f"--input-shape {name}={text} is not a name and a shape. Write it as in audio=1x16x3."
+        )
+    return tuple(map(int, parts))

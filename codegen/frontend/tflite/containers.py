@@ -1,0 +1,53 @@
+"""Finds the FlatBuffer in a file, or says what else the file is."""
+
+import re
+
+from codegen.support.errors import Refusal
+
+_CONVERT = "Convert it to a .tflite file with the TFLite converter."
+_OTHER_FILES = (
+    (rb"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull`."),
+    (rb"\x89HDF\r\n", "a Keras model in HDF5", _CONVERT),
+    (rb"PK\x03\x04.{26}(metadata|config)\.json", "a Keras model", _CONVERT),
+    (rb"PK\x03\x04.{26,200}data\.pkl", "a PyTorch model", "Convert it with litert-torch."),
+    (rb"PK\x03\x04", "a zip archive, such as a Keras model", "Unpack or convert it."),
+    (rb"\x08\x01\x12[\x80-\xff]", "a TensorFlow SavedModel", _CONVERT),
+    (
+        rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]",
+        "an ONNX model",
+        "Convert it with onnx2tf.",
+    ),
+    (rb"\s*<", "a web page", "Download the raw file."),
+    (rb"\Z", "empty", "Export or download it again."),
+)
+_COMMENT = re.compile(rb"/\*.*?(?:\*/|\Z)|//[^\n]*", re.DOTALL)
+_ARRAY = re.compile(rb"=\s*+\{([^{}]*+)\}")
+_BYTE = re.compile(rb"0[xX][0-9a-fA-F]{1,2}\b|\b\d{1,3}\b")
+
+
+def flatbuffer_in(content: bytes) -> bytes:
+    """The content itself, or the bytes of a C array such as `xxd -i` writes."""
+    if _is_model(content):
+        return content
+    for start, kind, remedy in _OTHER_FILES:
+        if re.match(start, content[:256], re.DOTALL):
+            raise Refusal(f"The file is {kind}, not a .tflite model. {remedy}")
+    arrays = (match[1] for match in _ARRAY.finditer(_COMMENT.sub(b"", content)))
+    models = [array for array in arrays if _is_model(_as_bytes(array.lstrip()[:256]))]
+    if len(models) > 1:
+        raise Refusal(f"The file has {len(models)} models as C arrays. Give each its own file.")
+    if not models:
+        raise Refusal(
+            "The file is not a .tflite model, nor a C array of one: it lacks the TFL3 identifier. "
+            "Convert the model with the TFLite converter first."
+        )
+    return _as_bytes(models[0])
+
+
+def _is_model(content: bytes) -> bool:
+    return content[4:8] == b"TFL3"
+
+
+def _as_bytes(array: bytes) -> bytes:
+    words = (match[0] for match in _BYTE.finditer(array))
+    return bytes(int(word, 16 if word[1:2] in (b"x", b"X") else 10) % 256 for word in words)

@@ -1,0 +1,232 @@
+"""Reads a .tflite file into a graph. Stored shapes are kept as they are; a pass corrects them."""
+
+import math
+import struct
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tflite
+
+from codegen.frontend.tflite import schema
+from codegen.frontend.tflite.containers import flatbuffer_in
+from codegen.frontend.tflite.sparsity import densified
+from codegen.ir import Array, DType, Graph, Op, Quantization, Shape, Tensor, format_shape
+from codegen.ir.dtype import PACKED_BITS
+from codegen.support import limits
+from codegen.support.errors import EXPORT_AGAIN, Refusal
+
+_ABSENT = -1
+
+
+def read_model(path: Path, signature: str | None = None) -> Graph:
+    if path.is_dir():
+        raise Refusal(f"{path} is a folder. If it is a SavedModel, convert it to a .tflite file.")
+    with path.open("rb") as file:
+        _check_limit("bytes", path.stat().st_size, limits.FILE_BYTES)
+        return parse_model(file.read(limits.FILE_BYTES), signature)
+
+
+def parse_model(content: bytes, signature: str | None = None) -> Graph:
+    """One entry point of a model, by default its first subgraph."""
+    content = flatbuffer_in(content)
+    try:
+        return _entry_point(content, signature)
+    except (
+        struct.error,
+        AttributeError,
+        IndexError,
+        OverflowError,
+        TypeError,
+        ValueError,
+    ) as error:
+        # The FlatBuffers runtime checks nothing, so a bad offset surfaces as any of these.
+        raise _damaged("it is cut short, or refers to data outside itself") from error
+
+
+def _entry_point(content: bytes, signature: str | None) -> Graph:
+    model = tflite.Model.GetRootAs(content)
+    for what, count in (
+        ("subgraphs", model.SubgraphsLength()),
+        ("signatures", model.SignatureDefsLength()),
+    ):
+        _check_limit(what, count, limits.SUBGRAPHS)
+    stored = list(map(model.Subgraphs, range(model.SubgraphsLength())))
+    _check_limit("operators", sum(graph.OperatorsLength() for graph in stored), limits.OPERATORS)
+    _check_limit("tensors", sum(graph.TensorsLength() for graph in stored), limits.TENSORS)
+    entries = {
+        _text(s.SignatureKey()): s
+        for s in map(model.SignatureDefs, range(model.SignatureDefsLength()))
+    }
+    if signature is not None and signature not in entries:
+        known = f"Choose one of {', '.join(entries)}." if entries else "Leave --signature out."
+        raise Refusal(f"The model has no signature {signature!r}. {known}")
+    index = 0 if signature is None else entries[signature].SubgraphIndex()
+    _check_index("subgraph", index, len(stored))
+    subgraphs = tuple(_Reader(content, model, graph).graph() for graph in stored)
+    graph = subgraphs[index]
+    if not graph.outputs:
+        raise _damaged("it has no outputs")
+    own = [entry for entry in entries.values() if entry.SubgraphIndex() == index][:1]
+    input_keys = _keys(item for e in own for item in map(e.Inputs, range(e.InputsLength())))
+    output_keys = _keys(item for e in own for item in map(e.Outputs, range(e.OutputsLength())))
+    return replace(
+        graph,
+        inputs=tuple(replace(t, key=input_keys.get(t.id, "")) for t in graph.inputs),
+        subgraphs=subgraphs,
+        output_keys=tuple(output_keys.get(tensor.id, "") for tensor in graph.outputs),
+    )
+
+
+def _keys(items: Iterable[Any]) -> dict[int, str]:
+    return {item.TensorIndex(): _text(item.Name()) for item in islice(items, limits.OPERANDS)}
+
+
+def _text(stored: bytes | None) -> str:
+    return (stored or b"").decode(errors="replace")
+
+
+def _damaged(cause: str) -> Refusal:
+    return Refusal(f"The model file is damaged: {cause}. {EXPORT_AGAIN}")
+
+
+def _check_limit(what: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise Refusal(
+            f"The model has {count:,} {what}, and lite2c's limit is {limit:,}. "
+            "Make the model smaller, or split it."
+        )
+
+
+def _check_index(what: str, index: int, count: int) -> None:
+    if not 0 <= index < count:
+        raise _damaged(f"it refers to {what} {index}, and has {count}")
+
+
+def _vector(values: Any) -> tuple[Any, ...]:
+    """The accessors give 0 for a vector that is absent."""
+    return () if isinstance(values, int) else tuple(values.tolist())
+
+
+class _Reader:
+    def __init__(self, content: bytes, model: Any, subgraph: Any) -> None:
+        self._content, self._model, self._subgraph = content, model, subgraph
+        self._tensor = cache(self._read_tensor)
+
+    def graph(self) -> Graph:
+        subgraph = self._subgraph
+        _check_limit(
+            "inputs and outputs",
+            subgraph.InputsLength() + subgraph.OutputsLength(),
+            limits.OPERANDS,
+        )
+        return Graph(
+            inputs=tuple(map(self._tensor, _vector(subgraph.InputsAsNumpy()))),
+            outputs=tuple(map(self._tensor, _vector(subgraph.OutputsAsNumpy()))),
+            ops=tuple(map(self._op, range(subgraph.OperatorsLength()))),
+        )
+
+    def _op(self, index: int) -> Op:
+        operator = self._subgraph.Operators(index)
+        _check_index("operator code", operator.OpcodeIndex(), self._model.OperatorCodesLength())
+        kind, custom = schema.operator_kind(self._model.OperatorCodes(operator.OpcodeIndex()))
+        operands = operator.InputsLength() + operator.OutputsLength()
+        _check_limit(f"operands in layer {index}", operands, limits.OPERANDS)
+        inputs = _vector(operator.InputsAsNumpy())
+        return Op(
+            index=index,
+            kind=kind,
+            inputs=tuple(None if i == _ABSENT else self._tensor(i) for i in inputs),
+            outputs=tuple(map(self._tensor, _vector(operator.OutputsAsNumpy()))),
+            options=(schema.custom_options if custom else schema.builtin_options)(operator),
+            custom=custom,
+        )
+
+    def _read_tensor(self, index: int) -> Tensor:
+        _check_index("tensor", index, self._subgraph.TensorsLength())
+        stored = self._subgraph.Tensors(index)
+        _check_limit(f"dimensions in tensor {index}", stored.ShapeLength(), limits.RANK)
+        shape = _vector(stored.ShapeAsNumpy())
+        dtype = schema.element_type(stored.Type())
+        raw = self._buffer(stored.Buffer())
+        bits = 0 if raw is None else PACKED_BITS.get(dtype, 0)
+        if bits:
+            dtype, raw = DType.INT8, _unpacked(raw, bits, math.prod(shape))
+        data = _data(index, raw, dtype, shape, stored.Sparsity()) if dtype.has_array else None
+        is_state = bool(stored.IsVariable()) and dtype.has_array and data is None
+        sizes = _vector(stored.ShapeSignatureAsNumpy())
+        return Tensor(
+            id=index,
+            name=_text(stored.Name()),
+            dtype=dtype,
+            shape=shape,
+            quantization=self._quantization(stored.Quantization()) if dtype.is_integer else None,
+            data=np.broadcast_to(np.zeros((), dtype.numpy), shape) if is_state else data,
+            packed_bits=bits,
+            is_sparse=stored.Sparsity() is not None,
+            is_state=is_state,
+            open_axes=tuple(axis for axis, size in enumerate(sizes) if size < 0),
+        )
+
+    def _quantization(self, stored: Any) -> Quantization | None:
+        if stored and (fields := schema.blockwise_fields(stored)):
+            return self._blockwise(*fields)
+        scales = _vector(stored.ScaleAsNumpy()) if stored else ()
+        if not scales:
+            return None
+        return Quantization(
+            scales=scales,
+            zero_points=_vector(stored.ZeroPointAsNumpy()) or (0,),
+            axis=stored.QuantizedDimension(),
+        )
+
+    def _blockwise(self, scales: int, zero_points: int, block: int) -> Quantization | None:
+        """None unless the scales are float16 and any zero points are 0, as LiteRT assumes."""
+        # The field for zero points is 0 if a writer leaves it out.
+        for index in (scales, max(zero_points, 0)):
+            _check_index("tensor", index, self._subgraph.TensorsLength())
+        stored = self._subgraph.Tensors(scales)
+        raw = self._buffer(stored.Buffer())
+        if raw is None or block < 1 or schema.element_type(stored.Type()) is not DType.FLOAT16:
+            return None
+        if zero_points > 0:
+            points = self._buffer(self._subgraph.Tensors(zero_points).Buffer())
+            if points is None or points.any():
+                return None
+        return Quantization(_vector(raw.view(np.float16)), (0,), block=block)
+
+    def _buffer(self, index: int) -> Array | None:
+        if index == 0:
+            return None
+        _check_index("buffer", index, self._model.BuffersLength())
+        buffer = self._model.Buffers(index)
+        if buffer.Offset() > 1:
+            return np.frombuffer(self._content, np.uint8, buffer.Size(), buffer.Offset())
+        return np.asarray(buffer.DataAsNumpy()) if buffer.DataLength() else None
+
+
+def _unpacked(raw: Any, bits: int, count: int) -> Array:
+    """A byte for each value, the lowest bits first, less those that only fill the last byte."""
+    raised = raw.view(np.int8)[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.int8)
+    return np.asarray(raised >> (8 - bits)).reshape(-1)[: raised.size - -count % (8 // bits)]
+
+
+def _data(
+    tensor: int, raw: Array | None, dtype: DType, shape: Shape, sparsity: Any
+) -> Array | None:
+    if raw is None:
+        # The shape that RESHAPE takes for a scalar is a constant with no bytes.
+        return np.zeros(shape, dtype.numpy) if shape == (0,) else None
+    size = math.prod(shape) * dtype.size
+    if sparsity is not None:
+        _check_limit(f"bytes in tensor {tensor}", size, limits.TENSOR_BYTES)
+        return densified(raw.view(dtype.numpy), shape, sparsity)
+    if min(shape, default=1) < 0 or raw.size != size:
+        raise _damaged(
+            f"tensor {tensor} is {dtype}[{format_shape(shape)}], and its data is {raw.size:,} bytes"
+        )
+    return raw.view(dtype.numpy).reshape(shape)

@@ -1,0 +1,1 @@
+"""One folder of microkernels for each instruction set."""

@@ -1,0 +1,62 @@
+"""Packs weights into the words that SMLAD tiles read, in the order in which they read them."""
+
+import numpy as np
+
+from codegen.ir import Array
+from codegen.kernels.nests.channels import Channels
+from codegen.kernels.nests.windows import Stream
+from codegen.kernels.protocol import Constant
+
+# Inputs that one step of a tile consumes: the bytes of one word.
+STEP = 4
+# Below this many inputs, separating the sums costs more than mixing them saves.
+_MIXING_PAYS_FROM = 16
+
+
+def can_mix(filters: Array) -> bool:
+    """Whether pairs of channels can share a halfword as 256 * second + first.
+
+    SMLAD then takes the packed word as it is, which saves one SXTB16 in two, and the second
+    channel's sum is recovered as (mixed - first) / 256. That sum must fit 24 bits.
+    """
+    second = filters[1::2]
+    return bool(
+        filters.shape[1] >= _MIXING_PAYS_FROM
+        and (second > -128).all()
+        and (np.abs(second).sum(axis=1) * 128 < 2**23).all()
+    )
+
+
+def halfwords(low: Array, high: Array) -> Array:
+    words: Array = (low & 0xFFFF) | (high & 0xFFFF) << 16
+    return words
+
+
+def pair_words(pair: Array, mixed: bool) -> Array:
+    """[step, 2] words for two filters: one for inputs 0 and 2 of the step, one for 1 and 3."""
+    first, second = pair
+    halves = (second * 256 + (first if mixed else first & 0xFF)).reshape(-1, STEP)
+    return halfwords(halves[:, :2], halves[:, 2:])
+
+
+def pack_block(channels: Channels, filters: Array, members: list[int], mixed: bool) -> Array:
+    """The stream for one pass of a tile: first sums, weights, then what finishes each channel.
+
+    `filters` are padded to whole steps. `members` are taken in pairs, and may end with a single.
+    """
+    heads, steps, tails = [], [], []
+    for start in range(0, len(members), 2):
+        group = members[start : start + 2]
+        early = group[:1] if mixed else group
+        heads.append(channels.bias[early])
+        if len(group) == 2:
+            steps.append(pair_words(filters[group], mixed))
+        else:
+            steps.append(filters[group].astype(np.int8).view("<u4").reshape(-1, 1))
+        tails += [channels.bias[group[len(early) :]], channels.scales[group].reshape(-1)]
+    return np.concatenate([*heads, np.hstack(steps).reshape(-1), *tails])
+
+
+def weight_stream(blocks: list[Array], channels: Channels, groups: int = 1) -> Constant:
+    words = [block.astype(np.uint32) for block in blocks]
+    return Stream("weights", words, channels.model_bytes).constant(groups)

@@ -1,0 +1,1 @@
+"""Loop nests, each written once. They own padding, borders and slices."""

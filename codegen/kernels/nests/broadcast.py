@@ -1,0 +1,113 @@
+"""Turns a broadcast MUL, ADD or SUB into the fewest nested loops. Every back end shares this."""
+
+import math
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from codegen.ir import Array, DType, Op, Shape, Tensor
+from codegen.ir.row_layouts import Rowwise
+from codegen.kernels.protocol import Constant, Lowering
+from codegen.ops.activation import output_clamp
+from codegen.ops.binary import Term, scaling
+
+# Scaling a constant at build time widens it, so it is done only for small ones that are reused.
+_PRESCALED_LIMIT = 1024
+
+_SYMBOLS = {"MUL": "*", "ADD": "+", "SUB": "-"}
+
+
+@dataclass(frozen=True)
+class Operand:
+    name: str
+    dtype: DType
+    # Elements between iterations of each loop, or 0 where the operand is broadcast.
+    strides: tuple[int, ...]
+    # The scaling that is left to do at run time.
+    term: Term | None = None
+    # The value of a constant whose elements are all the same.
+    literal: Array | None = None
+
+    @property
+    def moves(self) -> bool:
+        """Whether the innermost loop steps through it."""
+        return bool(self.strides[-1])
+
+    def pointer(self, depth: int) -> str:
+        """The C variable that points at its current part, inside the first `depth` loops."""
+        levels = [level for level in range(depth) if self.strides[level]]
+        return f"{self.name}_{levels[-1]}" if levels else self.name
+
+
+def merge_dimensions(output: Shape, *operands: Shape) -> tuple[Shape, list[tuple[int, ...]]]:
+    """Loop counts, and each operand's strides. Neighbours that broadcast alike become one."""
+    padded = [(1,) * (len(output) - len(shape)) + shape for shape in operands]
+    axes = [
+        (tuple(shape[axis] > 1 for shape in padded), size)
+        for axis, size in enumerate(output)
+        if size > 1
+    ]
+    loops = [
+        (present, math.prod(size for _, size in run))
+        for present, run in groupby(axes, key=lambda axis: axis[0])
+    ] or [((False,) * len(operands), 1)]
+    strides = []
+    for position in range(len(operands)):
+        sizes = [size if present[position] else 1 for present, size in loops]
+        strides.append(tuple(math.prod(sizes[i + 1 :]) * (n > 1) for i, n in enumerate(sizes)))
+    return tuple(size for _, size in loops), strides
+
+
+def lower_binary(op: Op, template: str, prescale: bool = True, **parameters: object) -> Lowering:
+    """With `prescale`, small constant operands are stored with their term already applied."""
+    tensors = op.present_inputs
+    counts, strides = merge_dimensions(
+        op.output.shape, *(() if _is_uniform(tensor) else tensor.shape for tensor in tensors)
+    )
+    scales = scaling(op) if op.output.is_quantised else None
+    terms = scales.terms if scales else (None, None)
+
+    operands, constants, inputs, widths = [], [], {}, []
+    for name, tensor, steps, term in zip("ab", tensors, strides, terms, strict=True):
+        width, repeated = (steps[0], False) if steps[0] else (tensor.count, True)
+        if not tensor.is_constant:
+            inputs[name] = tensor
+            widths.append((width, repeated))
+            operands.append(Operand(name, tensor.dtype, steps, term))
+        elif _is_uniform(tensor):
+            value = tensor.value.reshape(-1)[:1]
+            literal = term.apply(value) if term else value
+            operands.append(Operand(name, tensor.dtype, steps, literal=literal[0]))
+        else:
+            data = tensor.value
+            reused = tensor.count < op.output.count and tensor.count <= _PRESCALED_LIMIT
+            if term and prescale and reused:
+                data, term = (
+                    term.apply(data).astype(np.int16 if op.kind == "MUL" else np.int32),
+                    None,
+                )
+            constants.append(
+                Constant(name, data, None if repeated else "rows", width, tensor.nbytes)
+            )
+            operands.append(Operand(name, DType(data.dtype.name), steps, term))
+
+    parameters = {
+        "counts": counts,
+        "a": operands[0],
+        "b": operands[1],
+        "symbol": _SYMBOLS[op.kind],
+        "multiplier": scales.multiplier if scales else None,
+        "clamp": output_clamp(op),
+        **parameters,
+    }
+    layout = Rowwise(counts[0], math.prod(counts[1:]), tuple(widths))
+    in_place = frozenset(name for name, t in inputs.items() if t.count == op.output.count)
+    return Lowering(template, layout, inputs, parameters, tuple(constants), in_place=in_place)
+
+
+def _is_uniform(tensor: Tensor) -> bool:
+    """Compares bytes, so that 0.0 differs from -0.0."""
+    if tensor.data is None:
+        return False
+    return tensor.data.tobytes() == tensor.data.reshape(-1)[:1].tobytes() * tensor.count

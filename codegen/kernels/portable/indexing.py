@@ -1,0 +1,74 @@
+"""Gathers, ONE_HOT and TOPK_V2."""
+
+import math
+from dataclasses import replace
+
+from codegen.ir import DType, Op
+from codegen.ir.row_layouts import Rowwise
+from codegen.kernels.naming import kernel_name
+from codegen.kernels.portable.packing import block_scales, packed
+from codegen.kernels.portable.whole import whole_lowering
+from codegen.kernels.protocol import Constant, Kernel, Lowering, Scratch, Speed
+from codegen.ops import indexing
+from codegen.ops.base import ANY, PACKED
+
+
+def _lower_gather(op: Op) -> Lowering:
+    operator = indexing.GATHERS[op.kind]
+    source, scales = op.input(operator.source), operator.scales(op)
+    operands = {"values": source, "indices": op.input(1 - operator.source)}
+    tables = [] if scales is None else [Constant("scales", scales)]
+    if source.packed_bits:
+        data = packed(source.value.reshape(1, -1), source.packed_bits)
+        operands["values"] = replace(source, dtype=DType.UINT8, shape=data.shape, data=data)
+    if source.quantization and source.block:
+        tables = [block_scales(source.quantization)]
+    parameters = {
+        "source": source,
+        "lookup": operator.lookup(op),
+        "index_type": operands["indices"].dtype,
+        "scale_count": sum(table.data.size for table in tables),
+    }
+    return whole_lowering(op, "portable/gather.c.j2", operands, parameters, *tables, can_fail=True)
+
+
+def _lower_update(op: Op) -> Lowering:
+    operands = dict(zip(("in", "update", "starts"), op.present_inputs, strict=True))
+    return whole_lowering(op, "portable/update_slice.c.j2", operands, {})
+
+
+def _lower_one_hot(op: Op) -> Lowering:
+    source, axis = op.input(0), indexing.ONE_HOT.axis(op)
+    depth, inner = op.output.shape[axis], math.prod(source.shape[axis:])
+    layout = Rowwise(source.count // inner, depth * inner, ((inner, False),))
+    return Lowering(
+        "portable/one_hot.c.j2", layout, {"in": source}, {"depth": depth, "inner": inner}
+    )
+
+
+def _lower_top_k(op: Op) -> Lowering:
+    source, k = op.input(0), op.output.shape[-1]
+    layout = Rowwise(op.output.count // k, k, ((source.shape[-1], False),))
+    best = Scratch("best", DType.INT32, k + 1)
+    return Lowering("portable/top_k.c.j2", layout, {"in": source}, scratch=(best,))
+
+
+KERNELS = (
+    Kernel("gather", tuple(indexing.GATHERS), (ANY,), _lower_gather, speed=Speed(per_output=2)),
+    *(
+        Kernel(kernel_name("embedding", types), ("EMBEDDING_LOOKUP",), (types,), _lower_gather)
+        for types in (f"float32 by {weights}" for weights in PACKED)
+    ),
+    Kernel("update_slice", ("DYNAMIC_UPDATE_SLICE",), (ANY,), _lower_update),
+    Kernel("one_hot", ("ONE_HOT",), (ANY,), _lower_one_hot, speed=Speed(per_output=6)),
+    *(
+        Kernel(
+            kernel_name("top_k", types),
+            ("TOPK_V2",),
+            (types,),
+            _lower_top_k,
+            speed=Speed(per_input=15),
+        )
+        for types in indexing.OPERATORS["TOPK_V2"].signatures
+    ),
+)

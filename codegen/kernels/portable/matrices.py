@@ -1,0 +1,98 @@
+"""BATCH_MATMUL, CUMSUM, the normalisations and the Hadamard rotation."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from codegen.ir import DType, Op
+from codegen.ir.row_layouts import Rowwise
+from codegen.kernels.naming import kernel_name
+from codegen.kernels.nests.broadcast import merge_dimensions
+from codegen.kernels.portable.linear import SPEED, scaling, split_scaling
+from codegen.kernels.portable.whole import whole_lowering
+from codegen.kernels.protocol import Constant, Kernel, Lowering, Rule
+from codegen.ops.curves import LOG_TERMS
+from codegen.ops.matrices import BATCH_MATMUL, CUMSUM, HADAMARD_ROTATION, log_softmax_table
+from codegen.ops.softmax import difference_multiplier
+from codegen.ops.totals import total_multiplier
+
+
+def _lower_matmul(op: Op) -> Lowering:
+    shapes = (tensor.shape[:-2] for tensor in (op.output, *op.present_inputs))
+    counts, strides = merge_dimensions(*shapes)
+    tables, shared = split_scaling(scaling(op) if op.input(1).is_quantised else {})
+    parameters = {
+        **dict(zip(("rows", "depth", "columns"), BATCH_MATMUL.sides(op), strict=True)),
+        "counts": counts,
+        "strides": strides,
+        "shared": shared,
+    }
+    operands = dict(zip("ab", op.present_inputs, strict=True))
+    whole = (replace(table, along=None) for table in tables)
+    return whole_lowering(op, "portable/batch_matmul.c.j2", operands, parameters, *whole)
+
+
+def _lower_rotation(op: Op) -> Lowering:
+    size, inputs = op.options["hadamard_size"], {"in": op.input(0)}
+    layout = Rowwise.uniform(op.output.count // size, size)
+    return Lowering("portable/hadamard.c.j2", layout, inputs, in_place=frozenset(inputs))
+
+
+def _lower_cumsum(op: Op) -> Lowering:
+    length, *rest = op.output.shape[CUMSUM.axis(op) :]
+    width = length * math.prod(rest)
+    layout = Rowwise.uniform(op.output.count // width, width)
+    multiplier = total_multiplier(op) if op.output.is_quantised else None
+    parameters = {"length": length, "inner": width // length, "multiplier": multiplier}
+    return Lowering("portable/cumsum.c.j2", layout, {"in": op.input(0)}, parameters)
+
+
+def _lower_normalisation(op: Op) -> Lowering:
+    depth, inputs = op.output.shape[-1], {"in": op.input(0)}
+    layout = Rowwise.uniform(op.output.count // depth, depth)
+    template = f"portable/normalise{'_s8' * op.output.is_quantised}.c.j2"
+    lowering = Lowering(template, layout, inputs, in_place=frozenset(inputs))
+    if not op.output.is_quantised or op.kind != "LOG_SOFTMAX":
+        return lowering
+    table = Constant("exps", log_softmax_table(op).astype(np.int32))
+    parameters = {
+        "table_size": table.data.size,
+        "multiplier": difference_multiplier(op),
+        "terms": LOG_TERMS,
+    }
+    return replace(lowering, parameters=parameters, constants=(table,))
+
+
+_SUMS_FIT = Rule(
+    "int8 sums of at most 32,768 products",
+    lambda op: op.output.dtype is not DType.INT8 or BATCH_MATMUL.sides(op)[1] <= 2**15,
+)
+
+KERNELS = (
+    Kernel("hadamard_f32", (HADAMARD_ROTATION,), ("float32",), _lower_rotation),
+    *(
+        Kernel(
+            kernel_name("matmul", types),
+            ("BATCH_MATMUL",),
+            (types,),
+            _lower_matmul,
+            (_SUMS_FIT,),
+            speed=SPEED,
+        )
+        for types in BATCH_MATMUL.signatures
+    ),
+    *(
+        Kernel(kernel_name("cumsum", t), ("CUMSUM",), (t,), _lower_cumsum)
+        for t in CUMSUM.signatures
+    ),
+    *(
+        Kernel(
+            kernel_name("normalise", t),
+            ("L2_NORMALIZATION", "LOG_SOFTMAX"),
+            (t,),
+            _lower_normalisation,
+        )
+        for t in ("float32", "int8")
+    ),
+)

@@ -1,0 +1,106 @@
+"""One loop nest for every operator that makes each output from one value of each input."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from codegen.ir import DType, Op, Shape
+from codegen.ir.row_layouts import Rowwise
+from codegen.kernels.naming import kernel_name
+from codegen.kernels.nests.broadcast import merge_dimensions
+from codegen.kernels.portable.lookups import BYTES
+from codegen.kernels.protocol import Constant, Kernel, Lowering, Speed
+from codegen.ops import curves, pointwise, unary
+from codegen.ops.activation import output_clamp
+from codegen.ops.fixed_point import Multiplier
+from codegen.ops.totals import total_multiplier
+
+
+def _lower(
+    op: Op, shapes: Sequence[Shape], formula: str, *tables: Constant, **parameters: object
+) -> Lowering:
+    tensors = {f"in_{position}": tensor for position, tensor in enumerate(op.present_inputs)}
+    counts, strides = merge_dimensions(op.output.shape, *shapes)
+    inputs, constants, widths, literals = {}, list(tables), [], {}
+    for (name, tensor), steps in zip(tensors.items(), strides, strict=True):
+        if not tensor.is_constant:
+            inputs[name] = tensor
+            widths.append((steps[0] or tensor.count, not steps[0]))
+        elif tensor.count == 1:
+            literals[name] = tensor.value.flat[0]
+        else:
+            constants.append(
+                Constant(name, tensor.value, "rows" if steps[0] else None, steps[0], tensor.nbytes)
+            )
+    parameters.update(
+        counts=counts,
+        operands=list(zip(tensors, tensors.values(), strides, strict=True)),
+        literals=literals,
+        formula=formula,
+        clamp=output_clamp(op),
+        can_fail=formula.endswith("division"),
+    )
+    return Lowering(
+        "portable/pointwise.c.j2",
+        Rowwise(counts[0], math.prod(counts[1:]), tuple(widths)),
+        inputs,
+        parameters,
+        tuple(constants),
+        can_fail=bool(parameters["can_fail"]),
+        in_place=frozenset(name for name, t in inputs.items() if t.count == op.output.count),
+    )
+
+
+def _lower_unary(op: Op) -> Lowering:
+    operator, shapes = unary.OPERATORS[op.kind], [op.input(0).shape]
+    if not op.output.is_quantised:
+        return _lower(op, shapes, op.kind)
+    if (values := operator.table(op)) is not None:
+        return _lower(op, shapes, "table", Constant("table", values.astype(np.int16)))
+    if isinstance(operator, unary.SquareRoot):
+        return _lower(op, shapes, "root")
+    if isinstance(operator, unary.Sigmoid):
+        table = Constant("table", curves.logistic_table().astype(np.uint16))
+        return _lower(op, shapes, "sigmoid", table, gain=operator.gain(op))
+    if isinstance(operator, unary.InverseSquareRoot):
+        return _lower(op, shapes, "inverse root", multiplier=Multiplier.of(operator.gain(op)))
+    assert isinstance(operator, unary.Rescaled)
+    slopes = {"multipliers": operator.multipliers(op), "slope": operator.slope(op)}
+    return _lower(op, shapes, "slopes", limits=operator.limits(op), **slopes)
+
+
+def _lower_pointwise(op: Op) -> Lowering:
+    operator = pointwise.OPERATORS[op.kind]
+    shapes, is_quantised = operator.shapes(op), op.input(0).is_quantised
+    if isinstance(operator, pointwise.Comparison):
+        return _lower(op, shapes, "comparison", terms=operator.terms(op) if is_quantised else None)
+    if isinstance(operator, pointwise.Division) and is_quantised:
+        multiplier = Multiplier.of(operator.real_multiplier(op))
+        return _lower(op, shapes, "scaled division", multiplier=multiplier)
+    if isinstance(operator, pointwise.Division) and op.output.dtype is not DType.FLOAT32:
+        return _lower(op, shapes, "integer division")
+    if isinstance(operator, pointwise.SquaredDifference) and is_quantised:
+        return _lower(op, shapes, "scaled square", scaling=operator.scaling(op))
+    if isinstance(operator, pointwise.Prelu) and is_quantised:
+        return _lower(op, shapes, "learned slope", multipliers=operator.multipliers(op))
+    if isinstance(operator, pointwise.Sum) and is_quantised:
+        return _lower(op, shapes, "scaled sum", multiplier=total_multiplier(op))
+    return _lower(op, shapes, op.kind)
+
+
+KERNELS = (
+    *(
+        Kernel(kernel_name(kind, types), (kind,), (types,), _lower_unary)
+        for kind, operator in unary.OPERATORS.items()
+        for types in operator.signatures
+        if types not in BYTES
+    ),
+    *(
+        Kernel(
+            kernel_name(kind, types), (kind,), (types,), _lower_pointwise, speed=Speed(per_output=8)
+        )
+        for kind, operator in pointwise.OPERATORS.items()
+        for types in operator.signatures
+    ),
+)

@@ -1,0 +1,70 @@
+"""The LSTM, SVDF, and the copies that update a variable."""
+
+import numpy as np
+
+from codegen.ir import Op
+from codegen.kernels.naming import kernel_name
+from codegen.kernels.portable.linear import SPEED
+from codegen.kernels.portable.whole import whole_lowering
+from codegen.kernels.protocol import Constant, Kernel, Lowering, Speed
+from codegen.ops import curves
+from codegen.ops.activation import output_clamp
+from codegen.ops.base import ANY
+from codegen.ops.recurrent import BIASES, LSTM, RECURRENT, SVDF, WEIGHTS
+from codegen.ops.views import SHIFT_IN
+
+
+def _lower_lstm(op: Op) -> Lowering:
+    parts = {"weights": WEIGHTS, "recurrent": RECURRENT, "bias": BIASES}
+    stacks = {name: LSTM.stacked(op, positions) for name, positions in parts.items()}
+    tables = [Constant(name, stack, model_bytes=stack.nbytes) for name, stack in stacks.items()]
+    batches, steps, depth, units = LSTM.sizes(op)
+    parameters: dict[str, object] = {
+        "sizes": (batches, steps, depth, units),
+        "limits": LSTM.cell_limits(op),
+    }
+    if op.output.is_quantised:
+        tables += (
+            Constant("scales", np.array(LSTM.gate_multipliers(op), np.int32)),
+            Constant("table", curves.logistic_table().astype(np.uint16)),
+        )
+        parameters.update(products=LSTM.product_multipliers(op), shift=LSTM.cell_shift(op))
+    return whole_lowering(op, "portable/lstm.c.j2", {"in": op.input(0)}, parameters, *tables)
+
+
+def _lower_svdf(op: Op) -> Lowering:
+    operands = dict(zip(("in", "weights", "times", "bias"), op.present_inputs, strict=False))
+    multipliers = SVDF.multipliers(op) if op.output.is_quantised else None
+    parameters = {"multipliers": multipliers, "clamp": output_clamp(op)}
+    return whole_lowering(op, "portable/svdf.c.j2", operands, parameters)
+
+
+def _lower_assignment(op: Op) -> Lowering:
+    return whole_lowering(op, "portable/assign.c.j2", {"in": op.input(0)}, {})
+
+
+def _lower_shift(op: Op) -> Lowering:
+    operands = {"window": op.input(0), "in": op.input(1)}
+    return whole_lowering(
+        op, "portable/shift_in.c.j2", operands, {}, in_place=frozenset(["window"])
+    )
+
+
+KERNELS = (
+    Kernel("shift_in", (SHIFT_IN,), (ANY,), _lower_shift, speed=Speed(per_output=1)),
+    Kernel("assign", ("ASSIGN_VARIABLE",), (ANY,), _lower_assignment, speed=Speed(per_output=1)),
+    *(
+        Kernel(kernel_name("svdf", t), ("SVDF",), (t,), _lower_svdf, speed=SPEED)
+        for t in SVDF.signatures
+    ),
+    *(
+        Kernel(
+            kernel_name("lstm", t),
+            ("UNIDIRECTIONAL_SEQUENCE_LSTM",),
+            (t,),
+            _lower_lstm,
+            speed=SPEED,
+        )
+        for t in LSTM.signatures
+    ),
+)

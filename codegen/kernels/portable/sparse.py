@@ -1,0 +1,74 @@
+"""Fully connected layers and 1x1 convolutions whose weights the file stores without their zeros."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from codegen.ir import Array, Op
+from codegen.kernels.naming import kernel_name
+from codegen.kernels.portable.linear import SPEED, weighted_parts
+from codegen.kernels.protocol import Constant, Kernel, Lowering, Rule
+from codegen.ops.linear import OPERATORS
+
+_KINDS = ("CONV_2D", "FULLY_CONNECTED")
+
+
+class _NonZeros(NamedTuple):
+    """Runs of weights that are not all zero: their values, positions, and count by channel."""
+
+    weights: Array
+    positions: Array
+    counts: Array
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self)
+
+
+def _blocks(filters: Array) -> _NonZeros:
+    def of_length(length: int) -> _NonZeros:
+        runs = filters.reshape(len(filters), -1, length)
+        kept, index = np.asarray(runs.any(axis=2)), np.min_scalar_type(runs.shape[1])
+        # C has no empty arrays.
+        kept[0, 0] = True
+        return _NonZeros(
+            runs[kept], kept.nonzero()[1].astype(index), kept.sum(axis=1).astype(index)
+        )
+
+    lengths = (length for length in (1, 2, 4, 8, 16) if filters[0].size % length == 0)
+    return min(map(of_length, lengths), key=lambda blocks: blocks.nbytes)
+
+
+def _lower(op: Op) -> Lowering:
+    operator = OPERATORS[op.kind]
+    window, ((dense, *others), parameters) = operator.window(op), weighted_parts(op, operator)
+    blocks = _blocks(dense.data)
+    parts = zip(blocks._fields, blocks, strict=True)
+    constants = (
+        *(Constant(name, part, model_bytes=part.nbytes) for name, part in parts),
+        *(replace(constant, along=None) for constant in others),
+    )
+    parameters.update(window=window, length=blocks.weights.shape[1])
+    inputs, block = {"in": op.input(0)}, window.out_channels
+    return Lowering(
+        "portable/sparse.c.j2", window, inputs, parameters, constants, channel_block=block
+    )
+
+
+def _stays_sparse(op: Op) -> bool:
+    if not op.input(1).is_sparse:
+        return False
+    window, filters = OPERATORS[op.kind].window(op), OPERATORS[op.kind].filters(op)
+    is_pointwise = window.taps == window.groups == 1 and not op.input(1).zero_point
+    return is_pointwise and _blocks(filters).nbytes < filters.nbytes
+
+
+_RULE = Rule("one tap, and weights that the file stores sparsely and are smaller so", _stays_sparse)
+
+KERNELS = tuple(
+    Kernel(
+        kernel_name("sparse", types), _KINDS, (types,), _lower, (_RULE,), speed=SPEED, is_first=True
+    )
+    for types in ("float32", "int8", "int16", "float32 by int8")
+)

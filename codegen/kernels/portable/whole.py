@@ -1,0 +1,27 @@
+"""A lowering for kernels that cannot be sliced."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from codegen.ir import Op, Tensor
+from codegen.ir.row_layouts import Rowwise
+from codegen.kernels.protocol import Constant, Lowering
+from codegen.ops import operator_of
+
+
+def whole_lowering(
+    op: Op,
+    template: str,
+    operands: Mapping[str, Tensor],
+    parameters: Mapping[str, object],
+    *tables: Constant,
+    **fields: Any,
+) -> Lowering:
+    """One call takes the layer's state, and all of each operand, be it a constant or not."""
+    inputs = {name: tensor for name, tensor in operands.items() if not tensor.is_constant}
+    stored = (
+        Constant(n, t.value, model_bytes=t.nbytes) for n, t in operands.items() if t.is_constant
+    )
+    layout = Rowwise(1, op.output.count, tuple((tensor.count, True) for tensor in inputs.values()))
+    state = operator_of(op).initial_state(op)
+    return Lowering(template, layout, inputs, parameters, (*stored, *tables), state=state, **fields)

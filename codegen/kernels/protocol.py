@@ -1,0 +1,162 @@
+"""What a kernel is: the contract between back ends, the planner and emission."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Final, Literal
+
+from codegen.ir import Array, DType, Op, Tensor
+from codegen.ir.geometry import Layout
+
+# The parameter that takes a kernel's output.
+OUTPUT: Final = "out"
+# Parameters that a multiply-accumulate reads together, so that separate banks make it faster.
+MAC_OPERANDS: Final = ("in", "weights")
+# Back ends that take whole regions of a model, as graphs of a C++ library.
+GRAPH_BACKENDS: Final = ("acl", "tim-vx")
+
+
+class TemplateText(str):
+    """A template itself, where otherwise its path under `templates/` is given."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A condition for using a kernel. `statement` completes the sentence "It needs ..."."""
+
+    statement: str
+    holds: Callable[[Op], bool]
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """An array in flash that the kernel's function takes as the parameter `name`."""
+
+    name: str
+    data: Array
+    # Set if a slice needs only its own part: `stride` elements for each output row, or for each
+    # `Lowering.channel_block` output channels. The last part may be shorter.
+    along: Literal["rows", "channels"] | None = None
+    stride: int = 0
+    # The bytes of the model's own tensors that this holds, as opposed to derived values.
+    model_bytes: int = 0
+    # `data` is [channel, ...], and each slice's part is stored as [..., channel].
+    channels_last: bool = False
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """Working memory, taken as the parameter `name`."""
+
+    name: str
+    dtype: DType
+    count: int
+    # Whether each call finds what the layer's last call left there.
+    carried: bool = False
+
+
+@dataclass(frozen=True)
+class Speed:
+    """Rough instructions, for weighing plans against each other."""
+
+    per_mac: float = 0
+    per_input: float = 0
+    per_output: float = 20
+    per_call: float = 30
+    # Pixels that are computed together, and the extra share of work for each one left over.
+    tile: int = 1
+    leftover: float = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Lowering:
+    """A kernel, specialised for one layer.
+
+    The template is the body of a C function whose parameters are the inputs, `out`, the constants,
+    the scratch, the state, and those of the layout's arguments that differ between calls.
+    """
+
+    template: str
+    layout: Layout
+    # The tensors read at run time, by parameter name, in the order of the layout's regions.
+    inputs: Mapping[str, Tensor]
+    parameters: Mapping[str, object] = field(default_factory=dict)
+    constants: tuple[Constant, ...] = ()
+    scratch: tuple[Scratch, ...] = ()
+    # What the kernel keeps between runs, with its first values. Such a layer must be one call.
+    state: Mapping[str, Array] = field(default_factory=dict)
+    # A slice starts at a multiple of this many output channels.
+    channel_block: int = 1
+    # Whether a slice may be some of the rows or columns, and not only some of the channels.
+    splits_image: bool = True
+    # Parameters that the kernel can use only in fast memory.
+    fast: frozenset[str] = frozenset()
+    # Whether the function returns a status, which is 0 for success.
+    can_fail: bool = False
+    # Inputs that `out` may lie exactly on top of.
+    in_place: frozenset[str] = frozenset()
+    # For a layer whose every output needs the whole input: a form that takes it piece by piece.
+    in_pieces: "Lowering | None" = None
+    # Of a region: its layers, and those of their outputs that it hands back.
+    mapped: tuple["Choice", ...] = ()
+    results: tuple[Tensor, ...] = ()
+
+    @property
+    def mappers(self) -> list["Candidate"]:
+        return [choice.candidates[0] for choice in self.mapped]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    # Builtin or custom operator names.
+    operators: tuple[str, ...]
+    # Names of the operators' signatures, such as "int8".
+    signatures: tuple[str, ...]
+    lower: Callable[[Op], Lowering]
+    rules: tuple[Rule, ...] = ()
+    # Steps by which a vendor's integer arithmetic may differ from the reference.
+    tolerance: int = 0
+    speed: Speed = field(default_factory=Speed)
+    # For a rare kind of layer: where its rules hold, it goes before any built-in back end.
+    is_first: bool = False
+    # Of a mapper: the back end whose graph its template adds the layer to, in C++.
+    maps_to: str = ""
+
+    def unmet_rule(self, op: Op) -> Rule | None:
+        """The first rule that `op` breaks. A rule may assume the ones before it."""
+        return next((rule for rule in self.rules if not rule.holds(op)), None)
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A kernel that can run a layer."""
+
+    op: Op
+    backend: str
+    kernel: Kernel
+
+    @cached_property
+    def lowering(self) -> Lowering:
+        return self.kernel.lower(self.op)
+
+    @cached_property
+    def in_pieces(self) -> "Candidate":
+        """This layer, in the form that suits a stream of rows."""
+        pieces = self.lowering.in_pieces
+        return (
+            replace(self, kernel=replace(self.kernel, lower=lambda _: pieces)) if pieces else self
+        )
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        """Those that it reads or writes at run time, by parameter."""
+        return {**self.lowering.inputs, OUTPUT: self.op.output}
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """The candidates for a layer, best first, and why any better kernel is not among them."""
+
+    candidates: tuple[Candidate, ...]
+    passed_over: tuple[str, ...] = ()

@@ -1,0 +1,52 @@
+"""A model whose kernels are chosen, and the plan that follows from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from codegen.ir import Graph
+from codegen.kernels.protocol import Choice
+from codegen.plan.check.checker import check_plan
+from codegen.plan.memory.kept import separate_kept
+from codegen.plan.planner import Planner
+from codegen.plan.schedule import Plan
+from codegen.plan.slices.tiling import Tiling
+from codegen.support import progress
+from codegen.support.errors import Obstacle, UnsupportedModel
+from codegen.target.options import Arena, Options
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """What is known about a model before it is planned, even if it cannot be compiled."""
+
+    options: Options
+    # The user's model, layer for layer, with its true shapes.
+    source: Graph
+    # What is left to run on the device.
+    graph: Graph
+    choices: tuple[Choice, ...]
+    obstacles: tuple[Obstacle, ...]
+    # Of each loop and branch, by the layer's index.
+    bodies: Mapping[int, tuple["Analysis", ...]]
+
+    @cached_property
+    def plan(self) -> Plan:
+        return plan_memory(self)
+
+    @cached_property
+    def planner(self) -> Planner:
+        if self.obstacles:
+            raise UnsupportedModel(self.obstacles)
+        return Planner(self.graph, self.choices, self.options)
+
+
+def plan_memory(analysis: Analysis, tilings: Mapping[str, Tiling] | None = None) -> Plan:
+    """`tilings` takes the place of the search, so that tests can try any slices."""
+    progress.now("Planning memory")
+    plan = analysis.planner.sliced(tilings) if tilings else analysis.planner.plan()
+    if analysis.options.arena is Arena.CALLER:
+        plan = separate_kept(plan, analysis.options.target)
+    check_plan(plan, analysis.graph, analysis.options.keep_io)
+    bodies = {index: tuple(b.plan for b in parts) for index, parts in analysis.bodies.items()}
+    return replace(plan, bodies=bodies)

@@ -1,0 +1,1 @@
+"""Makes the schedule that a search has decided on."""

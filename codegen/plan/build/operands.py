@@ -1,0 +1,60 @@
+"""Where a layer's operands lie, and the call that computes one tile of it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from codegen.ir import Tensor
+from codegen.ir.geometry import Region, Tile
+from codegen.kernels.protocol import OUTPUT, Candidate, Constant
+from codegen.plan.schedule import Access, Buffer, Call, Use
+from codegen.plan.slices.tiling import CHANNELS, along, constant_part, operand_types
+
+# A tensor's buffer, and the byte of it at which the tensor starts.
+Locate = Callable[[Tensor], tuple[Buffer, int]]
+
+_NOWHERE = Region.flat(range(0))
+
+
+def operand_homes(
+    step: Candidate, locate: Locate, memory_of: Callable[[str], str], channels: Sequence[range]
+) -> dict[str, Access]:
+    """An empty access to the start of each. `memory_of` places scratch."""
+    types, label = operand_types(step), step.op.label
+    homes = {}
+    for name, tensor in step.tensors.items():
+        (buffer, offset), use = locate(tensor), Use.WRITE if name == OUTPUT else Use.READ
+        placed = _NOWHERE.shifted(offset // tensor.dtype.size)
+        homes[name] = Access(name, use, buffer, types[name], tensor.id, _NOWHERE, placed)
+    for constant in step.lowering.constants:
+        name, stored = constant.name, _stored(constant, step, channels)
+        buffer = Buffer(f"{label}_{name}", stored.data.nbytes, stored.data.itemsize, None, stored)
+        homes[name] = Access(name, Use.READ, buffer, types[name], stored, _NOWHERE, _NOWHERE)
+    for scratch in step.lowering.scratch:
+        name, size = scratch.name, scratch.dtype.size
+        buffer = Buffer(f"{label}_{name}", scratch.count * size, size, memory_of(name))
+        value = buffer if scratch.carried else None
+        homes[name] = Access(name, Use.SCRATCH, buffer, types[name], value, _NOWHERE, _NOWHERE)
+    for name, values in step.lowering.state.items():
+        buffer = Buffer.of_state(f"{label}_{name}", values, memory_of(name))
+        homes[name] = Access(name, Use.CARRY, buffer, types[name], buffer, _NOWHERE, _NOWHERE)
+    return homes
+
+
+def make_call(step: Candidate, tile: Tile, operands: Mapping[str, Access]) -> Call:
+    arguments = dict(step.lowering.layout.cut(tile).arguments)
+    for name in step.tensors:
+        arguments[f"{name}_row_stride"] = operands[name].placed.row_stride
+        arguments[f"{name}_pixel_stride"] = operands[name].placed.pixel_stride
+    return Call(step, tuple(operands.values()), arguments)
+
+
+def _stored(constant: Constant, step: Candidate, channel_parts: Sequence[range]) -> Constant:
+    if not constant.channels_last:
+        return constant
+    lowering, flat, blocks = step.lowering, constant.data.reshape(-1), []
+    for channels in channel_parts:
+        part = constant_part(constant, lowering, along(lowering.layout.whole, CHANNELS, channels))
+        blocks.append(flat[part.start : part.stop].reshape(len(channels), -1).T.reshape(-1))
+    return replace(constant, data=np.concatenate(blocks))

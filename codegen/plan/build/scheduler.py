@@ -1,0 +1,157 @@
+"""Builds the schedule: a buffer for each tensor, and a top-level node for each layer or run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from codegen.ir import Tensor
+from codegen.ir.geometry import Region
+from codegen.kernels.protocol import OUTPUT, Candidate
+from codegen.plan.build.slicer import layer_nodes
+from codegen.plan.build.streamer import Streamer
+from codegen.plan.schedule import (
+    Access,
+    Buffer,
+    Call,
+    Copy,
+    Group,
+    Node,
+    Plan,
+    Schedule,
+    Shortfall,
+    Use,
+    Wait,
+)
+from codegen.plan.search.staging import Staging
+from codegen.plan.slices.stream import Stream
+from codegen.plan.slices.usage import Usage
+from codegen.target import MAIN_MEMORY
+
+
+class Layer(NamedTuple):
+    step: Candidate
+    staging: Staging
+
+
+@dataclass(frozen=True)
+class Placement:
+    """How each layer is run, in order, and the bank of each tensor that stays in one."""
+
+    parts: Sequence[Layer | Stream]
+    homes: Mapping[int, str] = field(default_factory=dict)
+    shortfalls: Mapping[Candidate, Shortfall] = field(default_factory=dict)
+    # Where everything else is.
+    main: str = MAIN_MEMORY
+
+
+class Scheduler:
+    """`outline` has every buffer, so it can be packed. `finished` then adds the streams' calls."""
+
+    def __init__(self, usage: Usage, placement: Placement) -> None:
+        self._usage, self._placement = usage, placement
+        graph, owner_of = usage.graph, usage.storage.owner
+        self._ends: dict[int, Buffer] = {}
+        for role, tensors in (("input", graph.inputs), ("output", graph.outputs)):
+            for position, tensor in enumerate(tensors):
+                buffer = _buffer(f"{role}_{position}", tensor, placement.main, usage.keep_io)
+                self._ends.setdefault(owner_of(tensor).id, buffer)
+        variables = []
+        for position, variable in enumerate(graph.variables):
+            variables.append(
+                Buffer.of_state(f"variable_{position}", variable.initial, placement.main)
+            )
+            self._ends[variable.before.id] = self._ends[variable.after.id] = variables[-1]
+        # Where the layers find each tensor. For an end, that may be a copy in a bank.
+        self._homes = {t: buffer for t, buffer in self._ends.items() if t not in placement.homes}
+        self._overwrites: dict[Buffer, Buffer] = {}
+        self._streamers: dict[int, Streamer] = {}
+
+        body: list[Node] = []
+        time = 0
+        for part in placement.parts:
+            if isinstance(part, Layer):
+                body.append(self._layer(time, part))
+                time += 1
+                continue
+            for step in part.run.steps:
+                self._add_homes(step, part.run.inner)
+            streamer = Streamer(part, usage, self._locate, placement.main)
+            self._streamers[len(body)] = streamer
+            body.append(streamer.outline)
+            time += len(part.run.layers)
+
+        inputs, outputs = (
+            tuple(self._ends[owner_of(t).id] for t in side)
+            for side in (graph.inputs, graph.outputs)
+        )
+        self.outline = Schedule(
+            tuple(body),
+            inputs,
+            outputs,
+            {buffer: t for t, buffer in self._homes.items() if t in placement.homes},
+            placement.shortfalls,
+            self._overwrites,
+            tuple(filter(None, (streamer.trail for streamer in self._streamers.values()))),
+            tuple(variables),
+            {self._ends[owner_of(t).id]: t.dtype for t in (*graph.inputs, *graph.outputs)},
+        )
+
+    def finished(self, plan: Plan) -> Plan:
+        """A result that was packed above its source is computed from the last row to the first."""
+        body = list(plan.schedule.body)
+        for index, streamer in self._streamers.items():
+            trail, backwards = streamer.trail, False
+            if trail:
+                distance = plan.offsets[trail.result] - plan.offsets[trail.source]
+                backwards = trail.forwards < distance < trail.source.size
+            body[index] = streamer.group(backwards)
+        return replace(plan, schedule=replace(plan.schedule, body=tuple(body)))
+
+    def _locate(self, tensor: Tensor) -> tuple[Buffer, int]:
+        storage = self._usage.storage
+        return self._homes[storage.owner(tensor).id], storage.offset(tensor)
+
+    def _add_homes(self, step: Candidate, inner: frozenset[int] = frozenset()) -> None:
+        placement = self._placement
+        for parameter, tensor in step.tensors.items():
+            owner = self._usage.storage.owner(tensor)
+            if owner.id not in self._homes and owner.id not in inner:
+                is_output = parameter == OUTPUT
+                name = f"{step.op.label}_out" if is_output else f"{self._ends[owner.id].name}_copy"
+                memory = placement.homes.get(owner.id, placement.main)
+                self._homes[owner.id] = _buffer(name, owner, memory)
+
+    def _layer(self, time: int, layer: Layer) -> Node:
+        usage, step = self._usage, layer.step
+        self._add_homes(step)
+        before: list[Node] = []
+        after: list[Node] = []
+        for owner, parameter in {o: name for name, o in usage.operands[time].items()}.items():
+            if owner in self._ends and owner in self._placement.homes:
+                tensor, end, home = usage.tensors[owner], self._ends[owner], self._homes[owner]
+                if owner not in usage.last_write and usage.first_use[owner] == time:
+                    before += _whole_copy(step, parameter, tensor, end, home)
+                elif usage.last_write.get(owner) == time:
+                    after += _whole_copy(step, parameter, tensor, home, end)
+        if (reused := usage.overwritable(time)) is not None:
+            source, result = self._homes[reused], self._homes[usage.operands[time][OUTPUT]]
+            if source.memory == result.memory:
+                self._overwrites[result] = source
+        nodes = (
+            *before,
+            *layer_nodes(step, layer.staging, self._locate, self._placement.main),
+            *after,
+        )
+        return nodes[0] if len(nodes) == 1 and isinstance(nodes[0], Call) else Group((step,), nodes)
+
+
+def _buffer(name: str, tensor: Tensor, memory: str, persistent: bool = False) -> Buffer:
+    return Buffer(name, tensor.nbytes, tensor.dtype.scalar.size, memory, None, persistent)
+
+
+def _whole_copy(
+    step: Candidate, parameter: str, tensor: Tensor, source: Buffer, target: Buffer
+) -> list[Node]:
+    region = Region.flat(range(tensor.count))
+    read = Access(parameter, Use.READ, source, tensor.dtype, tensor.id, region, region)
+    return [Copy(step, (read, replace(read, use=Use.WRITE, buffer=target))), Wait()]

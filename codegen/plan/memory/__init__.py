@@ -1,0 +1,1 @@
+"""Gives buffers their addresses, and counts what they cost."""

@@ -1,0 +1,38 @@
+"""Lays each memory's buffers out in one static arena."""
+
+from codegen.plan.memory.lifetimes import lifetimes
+from codegen.plan.memory.packing import Block, extent, pack
+from codegen.plan.schedule import Buffer, Plan, Schedule
+from codegen.target import Target
+
+
+def allocate(schedule: Schedule, target: Target) -> Plan:
+    """In as few bytes as it can, whatever sizes the memories have."""
+    # A buffer that is written in place is the same block as the one that it overwrites.
+    roots: dict[Buffer, Buffer] = {}
+    spans: dict[Buffer, range] = {}
+    for buffer, live in lifetimes(schedule).items():
+        roots[buffer] = buffer
+        spans[buffer] = live
+    for result, source in schedule.overwrites.items():
+        root = roots[result] = roots[source]
+        spans[root] = range(spans[root].start, spans.pop(result).stop)
+
+    offsets: dict[Buffer, int] = {}
+    sizes: dict[str, int] = {}
+    for name, memory in target.memories.items():
+        buffers = {buffer: i for i, buffer in enumerate(b for b in spans if b.memory == name)}
+        unit = max([memory.alignment, *(buffer.alignment for buffer in buffers)])
+        blocks = [Block(b.size + -b.size % unit, spans[b]) for b in buffers]
+        clashes = {
+            (buffers[roots[result]], buffers[roots[source]]): (
+                low - low % unit,
+                high + -high % unit,
+            )
+            for result, source, low, high in schedule.trails
+            if source.memory == name
+        }
+        placed = pack(blocks, clashes)
+        offsets.update(zip(buffers, placed, strict=True))
+        sizes[name] = extent(blocks, placed)
+    return Plan(schedule, {buffer: offsets[root] for buffer, root in roots.items()}, sizes)

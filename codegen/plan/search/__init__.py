@@ -1,0 +1,1 @@
+"""Decides how each layer is run, and where its tensors lie."""

@@ -1,0 +1,1 @@
+"""The geometry of slices and streams."""

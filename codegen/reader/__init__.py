@@ -1,5 +1,0 @@
-"""The only part of lite2c that knows FlatBuffers."""
-
-from codegen.reader.model import parse_model, read_model
-
-__all__ = ["parse_model", "read_model"]

@@ -1,0 +1,1 @@
+"""Refusals, limits, sizes and identifiers. This imports nothing else of ours."""

@@ -1,0 +1,197 @@
+"""Targets: a chip's memories, back ends, toolchain and emulator, read from TOML."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any, Final, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+
+from codegen.support import limits
+from codegen.support.errors import Refusal, describe_faults
+from codegen.support.toml_files import plain_keys, read_toml
+
+# The memory that holds the model's ends, and any tensor. Every other one is a fast bank.
+MAIN_MEMORY: Final = "ram"
+# Under --arena caller: the part of it that stays static, because it lasts from run to run.
+KEPT_MEMORY: Final = "kept"
+SLOW_MEMORIES: Final = (None, MAIN_MEMORY, KEPT_MEMORY)
+
+_UNITS = {"": 1, "b": 1, "kib": 2**10, "mib": 2**20}
+
+
+def parse_size(text: str) -> float:
+    """Bytes in a size such as 4096, 0x1000, "8KiB" or "1.5 MiB"."""
+    match = re.fullmatch(r"(0x[0-9a-f]+|\d+(?:\.\d+)?)\s*([a-z]*)", text.strip().lower())
+    if not match or match[2] not in _UNITS:
+        raise ValueError(f"{text!r} is not a size: write bytes, KiB or MiB, as in 4096 or 8KiB")
+    number = int(match[1], 16) if match[1].startswith("0x") else float(match[1])
+    return number * _UNITS[match[2]]
+
+
+_FROM_TEXT = BeforeValidator(lambda value: parse_size(value) if isinstance(value, str) else value)
+Size = Annotated[int, _FROM_TEXT, Field(ge=0, le=limits.MEMORY_BYTES)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Memory(_Table):
+    # No size means as much as the model needs.
+    size: Size | None = None
+    section: Annotated[str, Field(pattern=r"^[A-Za-z0-9_.]+$")] | None = None
+    alignment: Literal[4, 8, 16, 32, 64] = 4
+
+
+class Toolchain(_Table):
+    compiler: str
+    # For the graph of a vendor's C++ library.
+    cpp_compiler: str | None = None
+    flags: tuple[str, ...] = ()
+    # A command that runs the toolchain's programs on this machine.
+    runner: tuple[str, ...] = ()
+    # What a user who lacks the compiler is told to install.
+    packages: str
+
+
+class Emulator(_Table):
+    """A QEMU machine, and the start-up code under `targets/boards` that runs on it."""
+
+    program: str
+    packages: str
+    machine: str
+    options: tuple[str, ...] = ()
+    board: str
+    code_origin: int
+    code_size: Size
+    ram_origin: int
+    ram_size: Size
+    counter_address: int = 0
+    counter_hz: int
+
+
+class Core(_Table):
+    """What the portable kernels are tuned by. None of it changes a result."""
+
+    # Those that a compiler can use freely.
+    registers: Annotated[int, Field(ge=8, le=64)] = 14
+    float_registers: Annotated[int, Field(ge=0, le=64)] = 16
+    # Whether one instruction gives the top half of a 64-bit product.
+    long_multiply: bool = True
+    # Whether a signed byte at a fixed offset loads as cheaply as an unsigned one.
+    signed_byte_loads: bool = True
+    unaligned_words: bool = True
+
+
+class Mli(_Table):
+    """How embARC MLI is built for a core."""
+
+    rounding: Literal["convergent", "up"] = "convergent"
+    # "xy" lets convolutions and fully connected layers write to slow memory. "vccm" does not.
+    placement: Literal["xy", "vccm", "any"] = "xy"
+    accumulator_bits: Literal[16, 20, 24, 32] = 32
+
+
+class Acl(_Table):
+    """How data is held inside Arm Compute Library's part of a model."""
+
+    layout: Annotated[Literal["nhwc", "nchw"], BeforeValidator(lambda v: str(v).lower())] = "nhwc"
+
+
+class Target(_Table):
+    name: Annotated[str, Field(pattern=r"^[\w.+-]+$")]
+    description: str = ""
+    # Tried in order, and followed by `portable`.
+    backends: tuple[str, ...] = ()
+    memories: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")], Memory]
+    # Whether copies can run while the core computes.
+    dma: bool = False
+    acl: Acl = Acl()
+    core: Core = Core()
+    mli: Mli = Mli()
+    toolchain: Toolchain
+    # With no emulator, the toolchain's programs run on this machine.
+    emulator: Emulator | None = None
+
+    @field_validator("memories")
+    @classmethod
+    def _banks_are_complete(cls, memories: dict[str, Memory]) -> dict[str, Memory]:
+        if len(memories) - 1 > limits.BANKS:
+            raise ValueError(f"there may be at most {limits.BANKS} besides {MAIN_MEMORY}")
+        if KEPT_MEMORY in memories:
+            raise ValueError(f"the name {KEPT_MEMORY} is lite2c's own")
+        for name, memory in memories.items():
+            for key in ("size", "section"):
+                if name != MAIN_MEMORY and getattr(memory, key) is None:
+                    raise ValueError(f"memories.{name}.{key} is missing, and a fast bank needs it")
+        return memories
+
+    @property
+    def ram(self) -> Memory:
+        return self.memories[MAIN_MEMORY]
+
+    @property
+    def banks(self) -> dict[str, int]:
+        """The size of each fast memory."""
+        return {name: m.size or 0 for name, m in self.memories.items() if name != MAIN_MEMORY}
+
+
+def builtin_targets() -> list[str]:
+    entries = (entry.name for entry in files("codegen.targets").iterdir())
+    return sorted(name.removesuffix(".toml") for name in entries if name.endswith(".toml"))
+
+
+def load_target(name_or_file: str, memory_sizes: Mapping[str, str] | None = None) -> Target:
+    """A built-in target or a user's file that extends one, with some memories resized."""
+    if name_or_file.lower().endswith(".toml"):
+        table = _user_table(Path(name_or_file))
+    else:
+        table = _builtin_table(name_or_file)
+    for memory, size in (memory_sizes or {}).items():
+        if isinstance(known := table["memories"], dict) and memory.lower() not in known:
+            raise Refusal(
+                f"Target {name_or_file} has no memory {memory!r}. Choose one of {', '.join(known)}."
+            )
+        table = _merged(table, {"memories": {memory.lower(): {"size": size}}})
+    try:
+        return Target.model_validate(table)
+    except ValidationError as error:
+        faults = describe_faults(error)
+        raise Refusal(
+            f"Target {name_or_file} is not valid:{faults}\nSee docs/targets.md for the keys."
+        ) from error
+
+
+def _builtin_table(name: object) -> dict[str, Any]:
+    known = str(name).lower()
+    if known not in builtin_targets():
+        raise Refusal(
+            f"There is no built-in target {name!r}. Choose one of {', '.join(builtin_targets())}."
+        )
+    text = (files("codegen.targets") / f"{known}.toml").read_text(encoding="utf-8")
+    return {"name": known, **tomllib.loads(text)}
+
+
+def _user_table(path: Path) -> dict[str, Any]:
+    table = _lower_keys(read_toml(path), path)
+    if "extends" not in table:
+        raise Refusal(f'{path} lacks the key "extends". Start it with: extends = "cortex-m4"')
+    base = _builtin_table(table.pop("extends"))
+    return _merged(base, {"name": re.sub(r"[^\w.+-]", "_", path.stem), **table})
+
+
+def _lower_keys(table: dict[str, Any], path: Path) -> dict[str, Any]:
+    """ARC's manuals call the banks X and Y, so keys may be in either case."""
+    items = plain_keys(table, path).items()
+    return {key: _lower_keys(v, path) if isinstance(v, dict) else v for key, v in items}
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        nested = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merged(base[key], value) if nested else value
+    return merged
