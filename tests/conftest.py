@@ -16,6 +16,12 @@ settings.register_profile("thorough", max_examples=200, **_COMMON)
 settings.load_profile("quick")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _share_objects(tmp_path_factory):
+    """Boards and the model of MLI are built once for each process."""
+    os.environ["LITE2C_OBJECTS"] = str(tmp_path_factory.mktemp("objects"))
+
+
 def pytest_runtest_setup(item):
     for marker in item.iter_markers("vendor"):
         if not os.environ.get(marker.args[0]):

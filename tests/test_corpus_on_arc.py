@@ -6,7 +6,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from codegen.emit.folder import write_files
-from codegen.harness import vendor
+from codegen.harness.vendor import vendor_of
 from codegen.plan.memory.traffic import transfer_bytes
 from tests.support import corpus, layers
 from tests.support.builder import model
@@ -72,14 +72,14 @@ void lite2c_count(const void *start, uint32_t bytes) { (void)start, (void)bytes;
 def assert_links_within_its_banks(compiled, folder):
     """No emulator runs this program, so the C library and the harness are bare symbols."""
     need("arc-linux-gnu-gcc")
-    sources = {**compiled.sources, "start.c": _START}
+    sources, vendor = {**compiled.sources, "start.c": _START}, vendor_of(compiled)
     headers = (corpus.ROOT / "targets" / "boards").glob("*.h")
-    support = {**vendor.model_files(), **{path.name: path.read_bytes() for path in headers}}
+    support = {**vendor.files, **{path.name: path.read_bytes() for path in headers}}
     write_files(folder, {**support, **{name: text.encode() for name, text in sources.items()}})
     command = ["arc-linux-gnu-gcc", "-mcpu=em4", "-std=c99", "-Os", "-ffreestanding", "-I."]
-    command += [*STRICT_FLAGS, *vendor.compile_flags(compiled), "-nostdlib", "-static"]
+    command += [*STRICT_FLAGS, *vendor.compile_flags, "-nostdlib", "-static"]
     command += [f"-Wl,--defsym={name}=__start" for name in ("memcpy", "memmove", "memset")]
-    command += [*sorted(path.name for path in folder.glob("*.c")), "-lgcc", "-o", "net.elf"]
+    command += [*sorted(folder.rglob("*.c")), "-lgcc", "-o", "net.elf"]
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
 

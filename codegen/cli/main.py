@@ -15,7 +15,7 @@ from codegen.emit.folder import apply, names_in, write_files
 from codegen.harness.input_files import save_outputs
 from codegen.harness.workspace import Case
 from codegen.ir.printer import format_graph
-from codegen.kernels.registry import builtin_registry
+from codegen.kernels.registry import builtin_backends
 from codegen.report import diff_text, terminal
 from codegen.report.diff import diff_report
 from codegen.report.manual import operators_page
@@ -173,7 +173,7 @@ def targets_command() -> Outcome:
 @click.option("--markdown", is_flag=True, help="Print the manual's page, with each kernel's rules.")
 def ops_command(markdown: bool) -> Outcome:
     """List the supported operators, with their types on each back end."""
-    report = ops_report(builtin_registry(load_target("host")))
+    report = ops_report(builtin_backends(load_target("host")))
     return Outcome(
         report, (lambda _: click.echo(operators_page(report))) if markdown else terminal.show_ops
     )

@@ -19,10 +19,13 @@ class SliceArguments:
 
     def __init__(self, layer_calls: Sequence[Call]) -> None:
         self._calls = [call.arguments for call in layer_calls]
+        self._asked: set[str] = set()
         self._accesses = list(accesses(layer_calls))
 
     def __getitem__(self, name: str) -> Value:
         values = {arguments[name] for arguments in self._calls}
+        if len(values) > 1:
+            self._asked.add(name)
         return values.pop() if len(values) == 1 else name
 
     def ever(self, *names: str) -> bool:
@@ -38,8 +41,9 @@ class SliceArguments:
             for elements in (a.placed.origin, *a.placed.form[2:], *(step for _, step in a.advances))
         )
 
-    def varying(self) -> list[str]:
-        return [name for name in self._calls[0] if isinstance(self[name], str)]
+    def parameters(self) -> tuple[str, ...]:
+        """Those that differ between calls, of the ones that the template has asked for."""
+        return tuple(name for name in self._calls[0] if name in self._asked)
 
 
 @dataclass
@@ -71,7 +75,7 @@ class Scope:
     def types(self) -> dict[Buffer, DType]:
         """The C type of each buffer's elements."""
         schedule = self.plan.schedule
-        used = {a.buffer: a.dtype.scalar for a in accesses(schedule.body) if a.buffer.memory}
+        used = {a.buffer: a.dtype.scalar for a in accesses(schedule.body) if not a.buffer.constant}
         return {buffer: dtype.scalar for buffer, dtype in schedule.end_types.items()} | used
 
     @cached_property
@@ -116,10 +120,23 @@ def _render(step: Candidate, layer_calls: Sequence[Call], **context: object) -> 
     context.update(lowering.parameters, op=step.op, slice=arguments)
     body = reindented(render(lowering.template, **context))
     mentioned = set(re.findall(r"\w+", re.sub(r"/\*.*?\*/", "", body, flags=re.DOTALL)))
+    import os  # TEMP
+
+    if os.environ.get("ARGLOG") and (
+        bad := {
+            n
+            for n in layer_calls[0].arguments
+            if len({c.arguments[n] for c in layer_calls}) > 1
+            and (n in mentioned) != (n in arguments.parameters())
+        }
+    ):  # TEMP
+        open(os.environ["ARGLOG"], "a").write(
+            f"{lowering.template[:40]} {[(n, n in mentioned) for n in sorted(bad)]}\n"
+        )  # TEMP
     return Function(
         name=f"run_{step.op.label}",
         pointers=layer_calls[0].accesses,
-        integers=tuple(name for name in arguments.varying() if name in mentioned),
+        integers=arguments.parameters(),
         body=body,
         can_fail=lowering.can_fail,
     )

@@ -1,6 +1,5 @@
 """Renders the C files of a planned model."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -11,18 +10,12 @@ from codegen.emit.functions import Functions
 from codegen.emit.graphs import regions
 from codegen.emit.syntax import scalars
 from codegen.ir import Array, DType, Graph
-from codegen.kernels.protocol import GRAPH_BACKENDS
+from codegen.kernels.protocol import Candidate
+from codegen.kernels.registry import PLUGIN, builtin_backends
 from codegen.plan.schedule import Buffer, Copy, Plan, leaves
 from codegen.support.names import accessor_keys
 from codegen.support.version import __version__
 from codegen.target.options import Arena, Options
-
-MATH_FUNCTIONS = (
-    *("ceilf", "cosf", "erfcf", "expf", "expm1f", "floorf", "fmodf"),
-    *("logf", "powf", "rintf", "roundf", "sinf", "sqrtf", "tanhf"),
-)
-_NEEDS_MATH = re.compile(rf"\b({'|'.join(MATH_FUNCTIONS)}|INFINITY|NAN)\b")
-_NEEDS_STRING = re.compile(r"\bmem(cpy|move|set)\(")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,16 +39,24 @@ def constant_arrays(buffers: Iterable[Buffer], prefix: str) -> Mapping[Buffer, C
     return arrays
 
 
+def constant_bytes(plan: Plan) -> int:
+    return sum(array.values.nbytes for array in set(constant_arrays(plan.all_buffers, "").values()))
+
+
+def _may_need_math(step: Candidate) -> bool:
+    tensors = (*step.op.present_inputs, step.op.output)
+    return step.backend == PLUGIN or any(t.dtype.scalar is DType.FLOAT32 for t in tensors)
+
+
 def render_sources(graph: Graph, plan: Plan, options: Options) -> dict[str, str]:
     """Each file's name and text."""
-    name, schedule = options.name, plan.schedule
+    name, schedule, known = options.name, plan.schedule, builtin_backends(options.target)
     constants = constant_arrays(plan.all_buffers, name)
     arrays = list(dict.fromkeys(constants.values()))
     symbols = {buffer: array.symbol for buffer, array in constants.items()}
     functions = Functions(symbols, options)
     scope = functions.scope(plan)
     distinct_functions, helpers = functions.rendered, functions.helpers
-    code = "\n".join([*helpers.sources, *(function.body for function in distinct_functions)])
     copies = [leaf for leaf in leaves(schedule.body) if isinstance(leaf, Copy)]
     state = [buffer for buffer in schedule.buffers if buffer.initial]
     context = {
@@ -68,7 +69,7 @@ def render_sources(graph: Graph, plan: Plan, options: Options) -> dict[str, str]
         },
         "regions": regions(plan, symbols),
         "graph_arrays": list(dict.fromkeys(map(constants.get, plan.mapped_constants.values()))),
-        "has_release": any(backend in GRAPH_BACKENDS for backend in options.target.backends),
+        "has_release": any(known[backend].builds_graphs for backend in options.target.backends),
         "name": name,
         "NAME": name.upper(),
         "version": __version__,
@@ -79,8 +80,7 @@ def render_sources(graph: Graph, plan: Plan, options: Options) -> dict[str, str]
         "distinct_functions": distinct_functions,
         "helpers": helpers.sources,
         "arrays": arrays,
-        "needs_math": bool(_NEEDS_MATH.search(code)),
-        "needs_string": bool(copies or state or _NEEDS_STRING.search(code)),
+        "needs_math": any(map(_may_need_math, plan.all_steps)),
         "has_copies": any(not copy.immediate for copy in copies),
         "can_fail": any(function.can_fail for function in distinct_functions),
         "weights_need_math": not all(np.isfinite(array.values).all() for array in arrays),

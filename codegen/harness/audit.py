@@ -3,7 +3,6 @@
 import graphlib
 import re
 from collections.abc import Iterator, Mapping
-from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,12 +11,17 @@ from typing import Any
 from pycparser import CParser, c_ast
 from pycparser.c_parser import ParseError
 
-from codegen.emit.sources import MATH_FUNCTIONS
-from codegen.harness import tools, vendor
+from codegen.harness import tools
+from codegen.harness.vendor import stand_in_header
+from codegen.kernels.registry import builtin_backends
 from codegen.target import Target
 
 _HEADERS = frozenset(("stdint.h", "stddef.h", "string.h", "math.h"))
-_LIBRARY = frozenset(("memcpy", "memmove", "memset", *MATH_FUNCTIONS))
+_MATH_FUNCTIONS = (
+    *("ceilf", "cosf", "erfcf", "expf", "expm1f", "floorf", "fmodf"),
+    *("logf", "powf", "rintf", "roundf", "sinf", "sqrtf", "tanhf"),
+)
+_LIBRARY = frozenset(("memcpy", "memmove", "memset", *_MATH_FUNCTIONS))
 
 _SYSTEM_INCLUDE = re.compile(r"^[ \t]*#[ \t]*include[ \t]*<(.*)>.*$", re.MULTILINE)
 # Plain numbers at file scope: pycparser would take seconds over them, and learn nothing.
@@ -34,12 +38,13 @@ def audit(sources: Mapping[str, str], prefix: str, target: Target) -> list[str]:
         for header in _SYSTEM_INCLUDE.findall(text)
         if header not in _HEADERS
     ]
+    headers = _stand_ins(target)
     try:
-        units = list(_parsed(sources, target))
+        units = list(_parsed({**headers, **sources}, target))
     except ParseError as error:
         return [*violations, f"the C does not parse: {error}"]
     items = [item for unit in units for item in unit.ext]
-    vendors = {item.name for item in items if item.coord.file.endswith(tuple(_stand_ins()))}
+    vendors = {item.name for item in items if item.coord.file.endswith(tuple(headers))}
     violations += _foreign_symbols(items, prefix, vendors)
     names = (getattr(item, "name", None) or "" for item in items)
     not_in_c = {name for name in names if name.startswith((f"{prefix}_graph_", f"{prefix}_asm_"))}
@@ -48,21 +53,17 @@ def audit(sources: Mapping[str, str], prefix: str, target: Target) -> list[str]:
     return list(dict.fromkeys(violations))
 
 
-@cache
-def _stand_ins() -> dict[str, str]:
+def _stand_ins(target: Target) -> dict[str, str]:
     """For vendors' headers."""
-    cmsis = files("codegen.templates") / "harness" / vendor.CMSIS_NN_HEADER
-    return {
-        vendor.MLI_HEADER: vendor.model_files()[vendor.MLI_HEADER].decode(),
-        vendor.CMSIS_NN_HEADER: cmsis.read_text(encoding="utf-8"),
-    }
+    libraries = filter(None, (backend.library for backend in builtin_backends(target).values()))
+    return {library.header: stand_in_header(library) for library in libraries if library.header}
 
 
 def _parsed(sources: Mapping[str, str], target: Target) -> Iterator[Any]:
     with TemporaryDirectory(prefix="lite2c-") as folder:
         prelude = files("codegen.templates") / "harness" / "audit_prelude.h"
         Path(folder, "audit-prelude.h").write_bytes(prelude.read_bytes())
-        for name, text in {**_stand_ins(), **sources}.items():
+        for name, text in sources.items():
             lean = _ARRAY_DATA.sub(r"\1 0 };", _SYSTEM_INCLUDE.sub("", text))
             lean = lean.replace("__asm__ __volatile__", "__asm__")
             Path(folder, name).write_text(lean, encoding="utf-8")

@@ -85,7 +85,7 @@ class Taps:
     def _used_spans(self, call: Call) -> Iterator[HookSpan]:
         read = set()
         for access in call.accesses:
-            if access.buffer.memory is not None:
+            if not access.buffer.constant:
                 memory = self._memories.index(access.buffer.memory)
                 base = self._plan.offsets[access.buffer]
                 for run in access.runs():

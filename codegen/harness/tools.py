@@ -1,9 +1,10 @@
 """Finds and runs a target's compiler and emulator."""
 
+import hashlib
 import os
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from codegen.support import progress
@@ -81,6 +82,23 @@ def run_compiler(
         f"{program} could not build the program:\n{head_of(result.stderr)}\n"
         f"Check the target's flags, and that these are installed: {toolchain.packages}."
     )
+
+
+def compile_object(
+    target: Target, source: str, flags: Sequence[str], folder: Path, inputs: Collection[bytes]
+) -> str:
+    """Given every file that it reads as `inputs`, it is kept in the folder LITE2C_OBJECTS."""
+    made, cache = folder / f"{source}.o", os.environ.get("LITE2C_OBJECTS")
+    key = hashlib.sha256(repr((target.toolchain, source, flags, *inputs)).encode()).hexdigest()
+    kept = Path(cache, f"{key}.o") if cache and inputs else None
+    if kept and kept.is_file():
+        return str(kept.absolute())
+    run_compiler(target, [*flags, "-c", source, "-o", f"{source}.o"], folder)
+    if kept:
+        # Another process may be reading it, or writing the same bytes.
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        Path(shutil.copy(made, kept.with_suffix(f".{folder.name}"))).replace(kept)
+    return f"{source}.o"
 
 
 def emulator_command(emulator: Emulator, program: str, shift: int) -> list[str]:

@@ -1,82 +1,97 @@
-"""What stands behind a model's calls to a vendor's library: the user's build, or our model."""
+"""What stands behind a model's calls to a vendor's library: the user's build, the one that
+`make vendor-libs` installed, or our model of it."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from importlib.resources import files
+from pathlib import Path
 
 from codegen.emit.build import Build
-from codegen.harness.graph_libraries import graph_library
-from codegen.kernels.registry import CMSIS_NN, MLI
+from codegen.kernels.backend import Backend, Library
 from codegen.support.errors import Refusal
 
-MLI_HEADER = "mli_api.h"
-CMSIS_NN_HEADER = "arm_nnfunctions.h"
-_CMSIS_NN_ARG_ERROR = -1
+
+@dataclass(frozen=True)
+class Vendor:
+    """A model that calls no library has the default one."""
+
+    title: str | None = None
+    compile_flags: tuple[str, ...] = ()
+    link_flags: tuple[str, ...] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+    statuses: Mapping[int, str] = field(default_factory=dict)
+    # Our model's headers, and its sources too if it is to be linked, by their paths in the build.
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    # The back end whose calls that model counts the bytes of.
+    modelled: str | None = None
+    is_cpp: bool = False
+
+    def advice(self, status: int) -> str:
+        return f". {self.statuses[status]}" if status in self.statuses else ""
 
 
-def calls(build: Build, *backends: str) -> bool:
-    return any(step.backend in backends for step in build.plan.all_steps)
+def installed(backend: str) -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "lite2c")
+    return Path(os.environ.get("LITE2C_VENDOR_LIBS") or cache).absolute() / backend
 
 
-def calls_library(build: Build) -> bool:
-    return calls(build, MLI, CMSIS_NN)
+def stand_in_header(library: Library) -> str:
+    folder = (
+        ("codegen.targets", library.model) if library.model else ("codegen.templates", "harness")
+    )
+    return files(folder[0]).joinpath(folder[1], library.header).read_text(encoding="utf-8")
 
 
-def uses_model(build: Build) -> bool:
-    return calls(build, MLI) and not build.options.vendor_libraries
+def vendor_of(build: Build) -> Vendor:
+    called = {step.backend for step in build.plan.all_steps}
+    backends = (backend for backend in build.analysis.backends if backend.name in called)
+    return next((_found(b, b.library, build) for b in backends if b.library), Vendor())
 
 
-def model_files() -> dict[str, bytes]:
-    entries = sorted((files("codegen.targets") / MLI).iterdir(), key=lambda entry: entry.name)
-    return {entry.name: entry.read_bytes() for entry in entries}
-
-
-def compile_flags(build: Build) -> Iterator[str]:
-    """The user's headers come first, so that they hide the model's."""
-    if calls(build, CMSIS_NN) and not (
-        build.options.vendor_includes and build.options.vendor_libraries
-    ):
-        raise Refusal(
-            "Running cmsis-nn kernels needs your own build of CMSIS-NN for this core. Name its "
-            "Include folder with --vendor-include, and the library with --vendor-lib."
-        )
-    for folder in build.options.vendor_includes:
-        if not folder.is_dir():
-            raise Refusal(
-                f"--vendor-include {folder} is not a folder. Name the one with the headers."
-            )
-        yield f"-isystem{folder.absolute()}"
-    mli = build.options.target.mli
-    yield f"-isystem{MLI}"
-    yield f"-DMLI_MODEL_ROUNDS_UP={int(mli.rounding == 'up')}"
-    yield f"-DMLI_MODEL_PLACEMENT=PLACEMENT_{mli.placement.upper()}"
-    yield f"-DMLI_MODEL_ACCUMULATOR_BITS={mli.accumulator_bits}"
-
-
-def link_flags(build: Build) -> Iterator[str]:
-    libraries = build.options.vendor_libraries
-    for library in libraries:
-        if not library.is_file():
-            raise Refusal(f"--vendor-lib {library} is not a file. Name the library that you built.")
-        yield from (str(library.absolute()), "-Xlinker", f"-rpath={library.absolute().parent}")
-    if libraries and calls(build, MLI):
-        yield "-lstdc++"
-
-
-def advice(build: Build, status: int) -> str:
-    """What to add to a message about a run's status."""
-    if status != _CMSIS_NN_ARG_ERROR or not calls(build, CMSIS_NN):
-        return ""
-    return (
-        ". CMSIS-NN needs more scratch than was planned, or rounds in another way: build it for "
-        f"{build.options.target.name}, without CMSIS_NN_USE_SINGLE_ROUNDING"
+def _found(backend: Backend, library: Library, build: Build) -> Vendor:
+    options, home = build.options, installed(backend.name)
+    given = [path.absolute() for path in options.vendor_libraries]
+    archives = given or [home / "lib" / name for name in library.files]
+    includes = [path.absolute() for path in options.vendor_includes]
+    includes = includes or [home / "include"] * bool(library.files)
+    _require(library, includes, archives, home)
+    model = files("codegen.targets").joinpath(library.model).iterdir() if library.model else ()
+    own = (entry for entry in model if not given or entry.name.endswith(".h"))
+    environment = {
+        name: os.environ.get(name, value.format(home=archives[0].parents[1]))
+        for name, value in library.environment.items()
+    }
+    folders = (*(str(archive.parent) for archive in archives), os.environ.get("LD_LIBRARY_PATH"))
+    searches = (("-Xlinker", f"-rpath-link={archive.parent}") for archive in archives)
+    modelled = f"lite2c's model of {library.title}, which is not the library itself"
+    return Vendor(
+        ", ".join(path.name for path in given) or (modelled if library.model else library.title),
+        # The user's headers come first, so that they hide the model's.
+        (*(f"-isystem{folder}" for folder in (*includes, "vendor")), "-I.", *library.flags),
+        (*map(str, archives), *sum(searches, ()), *(library.link_flags if archives else ())),
+        {**environment, "LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))},
+        library.statuses,
+        {f"vendor/{entry.name}": entry.read_bytes() for entry in sorted(own, key=str)},
+        None if archives else backend.name,
+        backend.builds_graphs,
     )
 
 
-def described(build: Build) -> str | None:
-    if library := graph_library(build):
-        return library.title
-    if not calls_library(build):
-        return None
-    if uses_model(build):
-        return "lite2c's model of embARC MLI, which is not the library itself"
-    return ", ".join(library.name for library in build.options.vendor_libraries)
+def _require(library: Library, includes: list[Path], archives: list[Path], home: Path) -> None:
+    if not (library.model or (includes and archives)):
+        raise Refusal(
+            f"Running this model needs your own build of {library.title} for this core. Name its "
+            "Include folder with --vendor-include, and the library with --vendor-lib."
+        )
+    for path in (path for path in (*includes, *archives) if home in path.parents):
+        if not path.exists():
+            raise Refusal(
+                f"Running this model needs {library.title}, and {path} is missing. Run "
+                "`make vendor-libs` in a clone of lite2c, or name your own build with "
+                "--vendor-include and --vendor-lib."
+            )
+    for folder in (path for path in includes if not path.is_dir()):
+        raise Refusal(f"--vendor-include {folder} is not a folder. Name the one with the headers.")
+    for archive in (path for path in archives if not path.is_file()):
+        raise Refusal(f"--vendor-lib {archive} is not a file. Name the library that you built.")

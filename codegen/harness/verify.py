@@ -5,15 +5,14 @@ from dataclasses import dataclass, field
 
 from codegen.emit.build import Build
 from codegen.emit.build import build as build_from
-from codegen.harness import vendor
 from codegen.harness.audit import audit
 from codegen.harness.compare import difference, is_mixed
 from codegen.harness.stimuli import stimuli
 from codegen.harness.taps import Observation, Taps
+from codegen.harness.vendor import vendor_of
 from codegen.harness.workspace import Case, Execution, Record, Workspace, workspace
 from codegen.ir import Array, Op
 from codegen.kernels.protocol import Candidate
-from codegen.kernels.registry import MLI
 from codegen.ops import operator_of
 from codegen.ops.control import REGION, TAKE_RESULT
 from codegen.ops.interpreter import Interpreter, operands
@@ -92,7 +91,7 @@ def _judge_traffic(build: Build, record: Record, result: Verification) -> None:
     """Copies and a vendor's model count as they run. Other kernels are charged for the spans
     that the taps let them use, and so are moves inside one memory."""
     schedule = build.plan.schedule
-    modelled = MLI if vendor.uses_model(build) else None
+    modelled = vendor_of(build).modelled
     result.transfer_bytes = record.moved_bytes + sum(
         times * slow_bytes(leaf.accesses)
         for leaf, times in counted(schedule.body)
@@ -144,7 +143,7 @@ class _Judge:
         for output in sorted(seen.trespassers):
             self._faults_of(output).append(f'on "{name}", it writes outside its own buffers')
         if ((status := record.measured.status) != 0) != fails:
-            advice = vendor.advice(self._build, status)
+            advice = vendor_of(self._build).advice(status)
             self.result.faults.append(f'on "{name}", the run returns {status}{advice}')
         self._compare_outputs(name, record, values, mixed=False)
         self._following.finish(values)

@@ -14,10 +14,9 @@ from codegen.emit.build import Build
 from codegen.emit.environment import render
 from codegen.emit.folder import write_files
 from codegen.emit.sources import constant_arrays
-from codegen.harness import tools, vendor
-from codegen.harness.graph_libraries import GraphLibrary, graph_library
+from codegen.harness import tools
+from codegen.harness.vendor import vendor_of
 from codegen.ir import Array
-from codegen.kernels.registry import MLI
 from codegen.plan.memory.traffic import most_copies_under_way
 from codegen.support.errors import InternalError, Refusal
 from codegen.target.options import Arena
@@ -78,30 +77,24 @@ class Workspace:
         self._target = build.options.target
         self._name = build.options.name
         emulator = self._target.emulator
-        self._flags = ["-ffunction-sections", "-fdata-sections"]
-        self._link_flags = ["-lm"]
+        self._vendor = vendor = vendor_of(build)
+        self._flags = ["-ffunction-sections", "-fdata-sections", *vendor.compile_flags]
+        self._link_flags = [*vendor.link_flags, "-lm"]
         self._sanitizers: Sequence[str] = ()
-        board = emulator.board if emulator else "host"
-        for header in ("board.h", "harness.h"):
-            self._copy_board_file(header, header)
-        self._copy_board_file(f"{board}.c", "board.c")
+        # What is the same for every model.
+        self._support = {**vendor.files, **_board_files(emulator.board if emulator else "host")}
+        write_files(folder, self._support)
         if emulator:
-            for header in ("emulated.h", "instrumented.h"):
-                self._copy_board_file(header, header)
-            self._copy_board_file("emulated.ld", "board.ld")
             self._render("memory.ld", "memory.ld", emulator=emulator)
             self._flags.append(f"-DCOUNTER_ADDRESS={emulator.counter_address:#x}u")
             traps = "-mno-unaligned-access" in self._target.toolchain.flags
             self._flags.append(f"-DTRAPS_UNALIGNED={traps:d}")
-            self._link_flags += ["-nostartfiles", "-Tboard.ld", "-Wl,--gc-sections"]
+            self._link_flags += ["-nostartfiles", "-Temulated.ld", "-Wl,--gc-sections"]
         elif sanitize and tools.has_sanitizers(self._target):
             self._sanitizers = _SANITIZERS
         write_files(folder / "model", {name: text.encode() for name, text in build.sources.items()})
         self._render("main.c", "main.c")
-        self._vendor_sources: list[str] = []
-        if vendor.calls_library(build):
-            self._add_vendor()
-        self._library = graph_library(build)
+        self._vendor_sources = [file for file in vendor.files if file.endswith(".c")]
         self._objects: dict[str, str] = {}
 
     def link_plain(self) -> str:
@@ -145,9 +138,7 @@ class Workspace:
         emulator = self._target.emulator
         native = [*self._target.toolchain.runner, f"./{program}"]
         command = tools.emulator_command(emulator, program, shift) if emulator else native
-        variables = self._library.environment if self._library else {}
-        result = tools.run_tool(command, self.folder, **variables)
-
+        result = tools.run_tool(command, self.folder, **self._vendor.environment)
         data = written.read_bytes()
         size = hook_bytes + _MEASUREMENTS_BYTES + sum(t.nbytes for t in self._build.graph.outputs)
         count, partial = divmod(len(data), size)
@@ -168,14 +159,6 @@ class Workspace:
         measured, empty_call = (Measurement(*fields) for fields in measurements)
         return Record(data[:hook_bytes], measured, empty_call, moved, tuple(outputs))
 
-    def _add_vendor(self) -> None:
-        model = vendor.model_files()
-        write_files(self.folder / MLI, model)
-        self._flags += ["-I.", *vendor.compile_flags(self._build)]
-        self._link_flags[:0] = vendor.link_flags(self._build)
-        if vendor.uses_model(self._build):
-            self._vendor_sources = [f"{MLI}/{file}" for file in model if file.endswith(".c")]
-
     def _link_included(self, stem: str, hooks: bool, late_copies: int) -> str:
         sources = ["board.c", "main.c", f"{stem}-model.c", *[f"{stem}.c"] * hooks]
         self._render("watched.c", f"{stem}-model.c", hooks=hooks, late_copies=late_copies)
@@ -192,41 +175,33 @@ class Workspace:
 
     def _link(self, program: str, sources: Sequence[str], flags: Sequence[str] = ()) -> str:
         objects = [self._object(source) for source in (*sources, f"model/{self._name}_weights.c")]
-        if self._library:
-            objects += self._graphs(self._library, tapped=program.startswith("tapping"))
-        arguments = [
-            *self._flags,
-            *self._sanitizers,
-            *objects,
-            *self._link_flags,
-            *flags,
-            "-o",
-            program,
-        ]
-        tools.run_compiler(self._target, arguments, self.folder, is_cpp=self._library is not None)
+        if self._vendor.is_cpp:
+            objects += self._graphs(tapped=program.startswith("tapping"))
+        arguments = [*self._flags, *self._sanitizers, *objects, *self._link_flags, *flags]
+        tools.run_compiler(
+            self._target, [*arguments, "-o", program], self.folder, self._vendor.is_cpp
+        )
         return program
 
-    def _graphs(self, library: GraphLibrary, tapped: bool) -> list[str]:
+    def _graphs(self, tapped: bool) -> list[str]:
         """The C++ only calls the library, and takes far longer to build when it is optimised."""
         prefix = f"-D{self._name.upper()}"
         return [
             "-O0",
             *("-include", "stdio.h", f"{prefix}_ON_ERROR(message)=fputs(message, stderr), exit(1)"),
             *[f"{prefix}_TAP=board_write"] * tapped,
-            *(f"-isystem{folder}" for folder in library.includes),
             f"model/{self._name}_graphs.cpp",
-            *library.link_flags,
         ]
 
     def _object(self, source: str) -> str:
         if source not in self._objects:
-            self._objects[source] = f"{source}.o"
             is_as_shipped = source in (f"model/{self._name}.c", "plain-model.c")
             flags = [*self._flags, *(() if is_as_shipped else self._sanitizers)]
             if source == "board.c" and self._target.emulator:
                 flags += _UNINSTRUMENTED
-            tools.run_compiler(
-                self._target, [*flags, "-c", source, "-o", f"{source}.o"], self.folder
+            shared = self._support.values() if source in self._support else ()
+            self._objects[source] = tools.compile_object(
+                self._target, source, flags, self.folder, shared
             )
         return self._objects[source]
 
@@ -236,11 +211,15 @@ class Workspace:
         text = render(f"harness/{template}.j2", name=self._name, **context)
         (self.folder / file).write_text(text, encoding="utf-8")
 
-    def _copy_board_file(self, source: str, name: str) -> None:
-        resource = files("codegen.targets") / "boards" / source
-        if not resource.is_file():
-            raise Refusal(f"There is no board file {source}. Correct the target's emulator.board.")
-        (self.folder / name).write_bytes(resource.read_bytes())
+
+def _board_files(board: str) -> dict[str, bytes]:
+    entries = {entry.name: entry for entry in (files("codegen.targets") / "boards").iterdir()}
+    if f"{board}.c" not in entries:
+        raise Refusal(f"There is no board file {board}.c. Correct the target's emulator.board.")
+    shared = {name: entries[name] for name in sorted(entries) if name.endswith((".h", ".ld"))}
+    return {
+        n: entry.read_bytes() for n, entry in {**shared, "board.c": entries[f"{board}.c"]}.items()
+    }
 
 
 _MEASUREMENT = np.dtype("<i4,<u4,<u4")
@@ -265,6 +244,6 @@ def run_model(build: Build, cases: Sequence[Case]) -> list[tuple[Array, ...]]:
             raise Refusal(
                 f"The run returned {record.measured.status}: an index is out of range, an integer "
                 "divisor is 0, or a vendor's call failed. Check the inputs"
-                f"{vendor.advice(build, record.measured.status)}."
+                f"{vendor_of(build).advice(record.measured.status)}."
             )
     return [record.outputs for record in records]

@@ -12,8 +12,6 @@ from codegen.ir.geometry import Layout
 OUTPUT: Final = "out"
 # Parameters that a multiply-accumulate reads together, so that separate banks make it faster.
 MAC_OPERANDS: Final = ("in", "weights")
-# Back ends that take whole regions of a model, as graphs of a C++ library.
-GRAPH_BACKENDS: Final = ("acl", "tim-vx")
 
 
 class TemplateText(str):
@@ -57,7 +55,7 @@ class Scratch:
 
 @dataclass(frozen=True)
 class Speed:
-    """Rough instructions, for weighing plans against each other."""
+    """A kernel's rough cycles from memory with no wait states, and the bytes of its code."""
 
     per_mac: float = 0
     per_input: float = 0
@@ -66,6 +64,9 @@ class Speed:
     # Pixels that are computed together, and the extra share of work for each one left over.
     tile: int = 1
     leftover: float = 0
+    # Channels that are computed together.
+    width: int = 1
+    code_bytes: int = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +119,6 @@ class Kernel:
     # Steps by which a vendor's integer arithmetic may differ from the reference.
     tolerance: int = 0
     speed: Speed = field(default_factory=Speed)
-    # For a rare kind of layer: where its rules hold, it goes before any built-in back end.
-    is_first: bool = False
     # Of a mapper: the back end whose graph its template adds the layer to, in C++.
     maps_to: str = ""
 

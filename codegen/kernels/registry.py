@@ -1,51 +1,54 @@
-"""Finds kernels by back end and operator name."""
+"""The back ends that there are, and those that one compile uses."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable
+from dataclasses import replace
 
 from codegen.kernels import portable
-from codegen.kernels.isa import arm_dsp, helium
+from codegen.kernels.backend import Backend
+from codegen.kernels.isa import arm_dsp, helium, scalar
+from codegen.kernels.nests.microkernel import Microkernel
+from codegen.kernels.portable import sparse
 from codegen.kernels.protocol import Kernel
 from codegen.kernels.vendor import acl, cmsis_nn, mli, tim_vx
+from codegen.support.errors import Refusal
 from codegen.target import Target
+from codegen.target.options import Options
 
-CMSIS_NN = "cmsis-nn"
-MLI = "mli"
 PORTABLE = "portable"
-# Tried before any other.
 PLUGIN = "plugin"
 
 
-class Registry:
-    def __init__(self, backends: Mapping[str, Iterable[Kernel]]) -> None:
-        self.backends = {name: tuple(kernels) for name, kernels in backends.items()}
+def builtin_backends(target: Target) -> dict[str, Backend]:
+    def nested(microkernels: Iterable[Microkernel]) -> tuple[Kernel, ...]:
+        return tuple(kernel for micro in microkernels for kernel in micro.nest(micro))
 
-    def find(self, backend: str, operator: str, signature: str | None) -> Iterator[Kernel]:
-        """A back end's kernels for an operator of these types, best first."""
-        for kernel in self.backends[backend]:
-            if operator in kernel.operators and signature in kernel.signatures:
-                yield kernel
-
-    def exact(self) -> "Registry":
-        """Without kernels whose differences would build up unseen from turn to turn of a loop."""
-        return self.only(lambda kernel: not kernel.tolerance)
-
-    def only(self, keeps: Callable[[Kernel], bool]) -> "Registry":
-        return Registry({name: filter(keeps, kernels) for name, kernels in self.backends.items()})
-
-
-def builtin_registry(
-    target: Target, unrolls: bool = True, plugins: Iterable[Kernel] = ()
-) -> Registry:
-    """Without `unrolls`, kernels spend instructions to save flash."""
-    return Registry(
-        {
-            "acl": acl.kernels(target.acl),
-            "tim-vx": tim_vx.KERNELS,
-            "arm_dsp": arm_dsp.kernels(unrolls),
-            CMSIS_NN: cmsis_nn.kernels("helium" in target.backends),
-            "helium": helium.kernels(unrolls),
-            MLI: mli.kernels(target.mli),
-            PORTABLE: portable.kernels(target.core, unrolls),
-            PLUGIN: plugins,
-        }
+    backends = (
+        acl.backend(target),
+        tim_vx.BACKEND,
+        Backend("arm_dsp", nested(arm_dsp.MICROKERNELS)),
+        cmsis_nn.backend(target),
+        Backend("helium", nested(helium.MICROKERNELS)),
+        mli.backend(target),
+        Backend(PORTABLE, nested(scalar.microkernels(target.core)) + portable.KERNELS),
     )
+    return {b.name: replace(b, kernels=tuple(map(sparse.declining, b.kernels))) for b in backends}
+
+
+def backends_for(options: Options) -> tuple[Backend, ...]:
+    """In the target's order, from the one that --kernels names."""
+    target, first = options.target, options.kernels
+    known = builtin_backends(target)
+    for name in (*target.backends, *filter(None, [first])):
+        if name not in known:
+            raise Refusal(f"There is no back end {name!r}. Choose one of {', '.join(known)}.")
+    own = list(dict.fromkeys((*target.backends, PORTABLE)))
+    # The harness links one C library.
+    calls_c = any(library.header for name in own if (library := known[name].library))
+    if first and first not in own and known[first].is_optional and not calls_c:
+        own.insert(0, first)
+    if first and first not in own:
+        raise Refusal(
+            f"Target {target.name} cannot run {first} kernels. "
+            f"Choose one of {', '.join(own)}, or another target."
+        )
+    return tuple(known[name] for name in own[own.index(first or own[0]) :])

@@ -1,91 +1,65 @@
 """Ranks the kernels that can run each layer."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from codegen.ir import Op
-from codegen.kernels.protocol import GRAPH_BACKENDS, Candidate, Choice
-from codegen.kernels.registry import CMSIS_NN, MLI, PLUGIN, PORTABLE, Registry
+from codegen.kernels.backend import Backend
+from codegen.kernels.cost import ranked
+from codegen.kernels.protocol import Candidate, Choice, Kernel
+from codegen.kernels.registry import PLUGIN
 from codegen.ops import is_free_view, operator_of
 from codegen.ops.checks import REPLACE_LAYER
-from codegen.support.errors import Obstacle, Refusal
-from codegen.target.options import Options
+from codegen.support.errors import Obstacle
+from codegen.target.options import Goal
 
 
 @dataclass(frozen=True)
-class Choices:
-    # One for each layer that needs code and has a kernel, in order.
-    choices: tuple[Choice, ...]
-    obstacles: tuple[Obstacle, ...]
+class Selector:
+    """A plug-in or a vendor's library is the user's own choice, so it keeps its place in the order.
+    Between our kernels, the cost decides."""
 
+    backends: tuple[Backend, ...]
+    plugins: Sequence[Kernel]
+    goal: Goal
 
-def select_kernels(ops: Iterable[Op], options: Options, registry: Registry) -> Choices:
-    """Mappers are not candidates here, but say why they left a layer out of its region."""
-    backends = [PLUGIN, *_backend_order(options, registry)]
-    choices, obstacles = [], []
-    for op in ops:
-        if is_free_view(op):
-            continue
-        choice = _choose(op, backends, registry)
-        own = tuple(found for found in choice.candidates if not found.kernel.maps_to)
-        if own:
-            choices.append(replace(choice, candidates=own))
-        else:
-            cause = "; ".join(choice.passed_over) or (
-                f"{op.kind} on {op.input(0).dtype} is supported only on constants"
-            )
-            obstacles.append(Obstacle(cause, REPLACE_LAYER, op.title))
-    return Choices(tuple(choices), tuple(obstacles))
+    def exact(self) -> "Selector":
+        """Without kernels whose differences would build up unseen from turn to turn of a loop."""
+        backends = tuple(backend for backend in self.backends if not backend.tolerance)
+        return Selector(backends, [k for k in self.plugins if not k.tolerance], self.goal)
 
+    def kernels(self, ops: Iterable[Op]) -> Iterator[Choice | Obstacle]:
+        """Mappers are not candidates here, but say why they left a layer out of its region."""
+        for op in (op for op in ops if not is_free_view(op)):
+            choice = self._choose(op)
+            if own := tuple(found for found in choice.candidates if not found.kernel.maps_to):
+                yield replace(choice, candidates=own)
+            else:
+                folded = f"{op.kind} on {op.input(0).dtype} is supported only on constants"
+                yield Obstacle("; ".join(choice.passed_over) or folded, REPLACE_LAYER, op.title)
 
-def select_mappers(ops: Iterable[Op], options: Options, registry: Registry) -> dict[Op, Choice]:
-    """For the layers, views among them, that a vendor's graph is to take."""
-    backends = [PLUGIN, *_backend_order(options, registry)]
-    if not set(backends) & set(GRAPH_BACKENDS):
-        return {}
-    choices = {op: _choose(op, backends, registry) for op in ops}
-    return {op: c for op, c in choices.items() if c.candidates and c.candidates[0].kernel.maps_to}
+    def mappers(self, ops: Iterable[Op]) -> dict[Op, Choice]:
+        """For the layers, views among them, that a vendor's graph is to take."""
+        choices = ((op, self._choose(op)) for op in ops)
+        return {op: c for op, c in choices if c.candidates and c.candidates[0].kernel.maps_to}
 
-
-def _backend_order(options: Options, registry: Registry) -> list[str]:
-    target = options.target
-    for name in (*target.backends, *filter(None, [options.kernels])):
-        if name not in registry.backends:
-            raise Refusal(
-                f"There is no back end {name!r}. Choose one of {', '.join(registry.backends)}."
-            )
-    own = list(dict.fromkeys((*target.backends, PORTABLE)))
-    if options.kernels is None:
-        return own
-    if options.kernels == CMSIS_NN and MLI not in own:
-        return list(dict.fromkeys((CMSIS_NN, *own)))
-    if options.kernels not in own:
-        raise Refusal(
-            f"Target {target.name} cannot run {options.kernels} kernels. "
-            f"Choose one of {', '.join(own)}, or another target."
-        )
-    return own[own.index(options.kernels) :]
-
-
-def _choose(op: Op, backends: Sequence[str], registry: Registry) -> Choice:
-    signature = operator_of(op).signature(op)
-    candidates: list[Candidate] = []
-    passed_over: list[str] = []
-    for backend in backends:
-        reasons = []
-        for kernel in registry.find(backend, op.kind, signature):
-            if kernel.maps_to and kernel.maps_to not in backends:
-                continue
-            rule = kernel.unmet_rule(op)
-            if rule is None:
-                candidates.append(Candidate(op, kernel.maps_to or backend, kernel))
-            elif not kernel.is_first:
-                reasons.append(f"{backend} {kernel.name} needs {rule.statement}")
-        if not candidates:
-            passed_over += reasons
-    candidates.sort(
-        key=lambda found: (
-            found.kernel not in registry.backends[PLUGIN] and not found.kernel.is_first
-        )
-    )
-    return Choice(tuple(candidates), tuple(passed_over))
+    def _choose(self, op: Op) -> Choice:
+        signature, names = operator_of(op).signature(op), ["", *(b.name for b in self.backends)]
+        candidates: list[Candidate] = []
+        passed_over: list[str] = []
+        backends = (Backend(PLUGIN, tuple(self.plugins)), *self.backends)
+        for is_ours, tier in groupby(backends, lambda b: b.name != PLUGIN and not b.library):
+            found: list[Candidate] = []
+            for backend in tier:
+                reasons = []
+                for kernel in backend.find(op.kind, signature):
+                    if kernel.maps_to not in names:
+                        continue
+                    if rule := kernel.unmet_rule(op):
+                        reasons.append(f"{backend.name} {kernel.name} needs {rule.statement}")
+                    else:
+                        found.append(Candidate(op, kernel.maps_to or backend.name, kernel))
+                passed_over += [] if candidates or found else reasons
+            candidates += ranked(found, self.goal) if is_ours else found
+        return Choice(tuple(candidates), tuple(dict.fromkeys(passed_over)))

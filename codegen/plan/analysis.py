@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from codegen.ir import Graph
+from codegen.kernels.backend import Backend
 from codegen.kernels.protocol import Choice
 from codegen.plan.check.checker import check_plan
-from codegen.plan.memory.kept import separate_kept
 from codegen.plan.planner import Planner
 from codegen.plan.schedule import Plan
 from codegen.plan.slices.tiling import Tiling
 from codegen.support import progress
 from codegen.support.errors import Obstacle, UnsupportedModel
-from codegen.target.options import Arena, Options
+from codegen.target.options import Options
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +21,7 @@ class Analysis:
     """What is known about a model before it is planned, even if it cannot be compiled."""
 
     options: Options
+    backends: tuple[Backend, ...]
     # The user's model, layer for layer, with its true shapes.
     source: Graph
     # What is left to run on the device.
@@ -45,8 +46,6 @@ def plan_memory(analysis: Analysis, tilings: Mapping[str, Tiling] | None = None)
     """`tilings` takes the place of the search, so that tests can try any slices."""
     progress.now("Planning memory")
     plan = analysis.planner.sliced(tilings) if tilings else analysis.planner.plan()
-    if analysis.options.arena is Arena.CALLER:
-        plan = separate_kept(plan, analysis.options.target)
     check_plan(plan, analysis.graph, analysis.options.keep_io)
     bodies = {index: tuple(b.plan for b in parts) for index, parts in analysis.bodies.items()}
     return replace(plan, bodies=bodies)

@@ -1,25 +1,25 @@
-"""From ranked kernels to the plan that the user's options ask for."""
+"""From ranked kernels to the plan that the user's goal and budgets ask for."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 from codegen.ir import Graph
-from codegen.kernels.protocol import Choice
-from codegen.plan.build.scheduler import Layer, Placement, Scheduler
-from codegen.plan.memory.arena import allocate
-from codegen.plan.schedule import Plan
-from codegen.plan.search.banked import plan_in_banks, target_banks
-from codegen.plan.search.compact import CompactPlans, Draft
-from codegen.plan.search.residency import unstaged_kernel
-from codegen.plan.search.staging import Staging
-from codegen.plan.slices.tiling import Tiling
+from codegen.kernels.protocol import Candidate, Choice
+from codegen.plan.build.scheduler import Layer
+from codegen.plan.schedule import Plan, Shortfall
+from codegen.plan.search.drafts import AFFORDABLE, Draft, Drafts, size_then_speed
+from codegen.plan.search.edges import Edges
+from codegen.plan.search.estimate import Banks
+from codegen.plan.search.path import Cover, PathSearch
+from codegen.plan.search.staging import Staging, StagingSearch
+from codegen.plan.slices.tiling import Tiling, operand_types
 from codegen.plan.slices.usage import Usage
 from codegen.support import limits
 from codegen.support.errors import Obstacle, UnsupportedModel
 from codegen.target import MAIN_MEMORY
 from codegen.target.options import Goal, Options
 
-# Each try for a smaller plan in banks uses this share of the room that the last one took.
+# Each try for a smaller plan uses this share of the room in the banks that the last one took.
 _SHRINK = 0.6
 
 
@@ -29,74 +29,109 @@ class Planner:
         self._target = target = options.target
         self._main_size = limits.MEMORY_BYTES if target.ram.size is None else target.ram.size
         self._budget = limits.MEMORY_BYTES if options.ram is None else options.ram
+        types = [t for choice in choices for t in operand_types(choice.candidates[0]).values()]
+        types += (t.dtype for t in graph.tensors.values() if t.dtype.has_c_type)
+        self._banks = Banks.of(target, max((dtype.scalar.size for dtype in types), default=1))
+        self._steps = cache(self._steps_in)
+        self._drafts, self._edges = cache(self._drafts_in), cache(self._edges_of)
 
     def plan(self) -> Plan:
-        tried = []
-        for plan in self._banked_plans() if self._target.banks else [self._compact_plan()]:
-            tried.append(plan)
-            if self._fits(plan) and self._options.goal is not Goal.RAM:
-                return plan
-        fitting = [plan for plan in tried if self._fits(plan)]
-        if not fitting:
-            raise UnsupportedModel([self._obstacle(tried)])
-        return min(fitting, key=lambda plan: plan.total_size)
+        goal, first = self._options.goal, self._drafts(self._banks)
+        if goal is Goal.SPEED and self._options.ram is None and self._excess(self._default) <= 0:
+            return self._default.finished()
+        if goal is not Goal.RAM and self._excess(first.fastest) <= 0:
+            return first.fastest.finished()
+        tried = list(self._tries())
+        if not (fitting := [draft for draft in tried if self._excess(draft) <= 0]):
+            raise UnsupportedModel([self._obstacle([draft.packed for draft in tried])])
+        is_by_size = goal is Goal.RAM
+        return min(
+            fitting, key=lambda d: (is_by_size * d.packed.total_size, d.cycles, d.size)
+        ).finished()
 
     def sliced(self, tilings: Mapping[str, Tiling]) -> Plan:
         """Layer by layer in main memory, with these slices for the layers of these labels."""
-        usage = self._usage
-        layers = [Layer(s, Staging(tilings.get(s.op.label, Tiling()))) for s in usage.steps]
-        return allocate(Scheduler(usage, Placement(layers)).outline, self._target)
+        steps = map(_unstaged, self._choices)
+        layers = tuple(Layer(s, Staging(tilings.get(s.op.label, Tiling()))) for s in steps)
+        return self._bankless.pack(Cover(layers)).packed
 
     def trade_offs(self) -> list[tuple[int, int]]:
-        """Bytes of RAM and estimated instructions. In banks, bytes moved matter more than these."""
-        drafts = () if self._target.banks else self._compact.trade_offs()
-        return [(draft.size, round(draft.cover.instructions)) for draft in drafts]
+        """Bytes of RAM and estimated cycles, where there is one memory to trade."""
+        drafts = () if self._target.banks else self._bankless.trade_offs()
+        return [(draft.size, draft.cycles) for draft in drafts]
 
     @cached_property
-    def _usage(self) -> Usage:
-        return Usage(self._graph, list(map(unstaged_kernel, self._choices)), self._options.keep_io)
-
-    @cached_property
-    def _compact(self) -> CompactPlans:
-        return CompactPlans(self._usage, self._target)
-
-    def _fits(self, plan: Plan) -> bool:
-        return plan.sizes[MAIN_MEMORY] <= self._main_size and plan.total_size <= self._budget
-
-    def _compact_plan(self) -> Plan:
-        draft = self._draft
-        return draft.finished() if self._fits(draft.packed) else draft.packed
+    def _default(self) -> Draft:
+        """Banks are used only to do no worse than without them, in cycles and in main memory."""
+        drafts = self._drafts(self._banks)
+        if not self._banks.names or self._needs_banks:
+            return drafts.default
+        plain = self._bankless.default
+        cycles = min(plain.cycles, drafts.fastest.cycles * AFFORDABLE)
+        best = drafts.smallest_within(cycles)
+        is_better = best.cycles <= plain.cycles and size_then_speed(best) <= size_then_speed(plain)
+        return best if is_better or best.cycles * AFFORDABLE < plain.cycles else plain
 
     @property
-    def _draft(self) -> Draft:
-        plans, goal, budget = self._compact, self._options.goal, min(self._budget, self._main_size)
-        if goal is Goal.RAM:
-            return plans.smallest
-        if goal is Goal.SPEED and self._options.ram is None and plans.default.size <= budget:
-            return plans.default
-        return plans.within(budget)
+    def _bankless(self) -> Drafts:
+        return self._drafts(self._banks._replace(names=(), sizes=()))
 
-    def _banked_plans(self) -> Iterator[Plan]:
-        """In ever less of the banks, for as long as the same layers can use them."""
-        graph, options, target = self._graph, self._options, self._target
-        banks, fuse = target_banks(graph, self._choices, target), options.goal is not Goal.FLASH
-        first = plan = plan_in_banks(graph, self._choices, target, banks, options.keep_io, fuse)
-        while len(plan.schedule.shortfalls) == len(first.schedule.shortfalls):
-            yield plan
-            if not (most := max(plan.sizes[name] for name in banks.names)):
-                break
-            banks = banks.capped(int(most * _SHRINK))
-            plan = plan_in_banks(graph, self._choices, target, banks, options.keep_io, True)
-        if not any(step.lowering.fast for step in first.schedule.steps):
-            # Kernels that work from any memory can share one arena, in a bank if one holds it.
-            cover = self._draft.cover
-            for name, size in (*target.banks.items(), (MAIN_MEMORY, limits.MEMORY_BYTES)):
-                if (draft := self._compact.pack(cover, name)).size <= size:
-                    yield draft.finished()
-                    break
+    @property
+    def _needs_banks(self) -> bool:
+        return any(step.lowering.fast for step in self._steps(self._banks))
+
+    def _excess(self, draft: Draft) -> int:
+        return max(draft.size - self._main_size, draft.packed.total_size - self._budget)
+
+    def _tries(self) -> Iterator[Draft]:
+        """In ever less of the banks, for as long as the same kernels can be used."""
+
+        def best(drafts: Drafts) -> Draft:
+            return (
+                drafts.smallest if self._options.goal is Goal.RAM else drafts.within(self._excess)
+            )
+
+        banks = self._banks
+        while any(banks.sizes) and self._steps(banks) == self._steps(self._banks):
+            drafts = self._drafts(banks)
+            yield from (best(drafts), drafts.fastest)
+            banks = banks.capped(
+                int(_SHRINK * max(map(drafts.fastest.packed.sizes.__getitem__, banks.names)))
+            )
+        if not self._needs_banks:
+            yield (draft := best(self._bankless))
+            # One arena may lie whole in a bank, ends and all.
+            for name, size in self._target.banks.items():
+                if draft.size <= size:
+                    yield self._bankless.pack(draft.cover, name)
+
+    def _steps_in(self, banks: Banks) -> tuple[Candidate, ...]:
+        """Judged with the banks empty, so that no neighbour can force a layer out of them."""
+        return tuple(
+            best
+            if not (best := choice.candidates[0]).lowering.fast or StagingSearch(best, banks).fits
+            else _unstaged(choice)
+            for choice in self._choices
+        )
+
+    def _edges_of(self, steps: tuple[Candidate, ...], all_runs: bool) -> Edges:
+        usage = Usage(self._graph, steps, self._options.keep_io)
+        widest = (tensor.dtype.scalar.size for tensor in usage.tensors.values())
+        return Edges(usage, max([self._target.ram.alignment, *widest]), all_runs)
+
+    def _drafts_in(self, banks: Banks) -> Drafts:
+        steps = self._steps(banks)
+        shortfalls = {
+            step: Shortfall(*StagingSearch(choice.candidates[0], banks).least_growth)
+            for step, choice in zip(steps, self._choices, strict=True)
+            if step is not choice.candidates[0] and banks.names
+        }
+        edges = self._edges(steps, any(banks.sizes) and banks.ram_price > 0)
+        search = PathSearch(edges, banks, self._options.goal is Goal.FLASH)
+        return Drafts(search, shortfalls, self._options)
 
     def _obstacle(self, tried: Sequence[Plan]) -> Obstacle:
-        in_main = [plan for plan in tried if plan.sizes[MAIN_MEMORY] <= self._main_size]
+        in_main = [plan for plan in tried if plan.main_size <= self._main_size]
         least = min(plan.total_size for plan in in_main or tried)
         if least > self._budget and self._options.ram is not None:
             return Obstacle(
@@ -104,9 +139,13 @@ class Planner:
                 f"Use --ram {least}, or shrink the largest tensors.",
                 layer="--ram",
             )
-        needed = min(plan.sizes[MAIN_MEMORY] for plan in tried)
+        needed = min(plan.main_size for plan in tried)
         return Obstacle(
             f"the model needs {needed:,} bytes, and {self._target.name} has {self._main_size:,}",
             f"Give it more with --memory {MAIN_MEMORY}={needed}, or shrink the largest tensors.",
             layer=f"memory {MAIN_MEMORY}",
         )
+
+
+def _unstaged(choice: Choice) -> Candidate:
+    return next(candidate for candidate in choice.candidates if not candidate.lowering.fast)

@@ -12,16 +12,17 @@ import numpy as np
 from codegen.ir import Array, DType
 from codegen.ir.geometry import Region
 from codegen.kernels.protocol import Candidate, Constant
+from codegen.target import FLASH, KEPT_MEMORY, MAIN_MEMORY
 
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """Bytes that stay in one place. A constant's buffer is in flash, and has no memory."""
+    """Bytes that stay in one place."""
 
     name: str
     size: int
     alignment: int
-    memory: str | None
+    memory: str
     constant: Constant | None = None
     # Never shared with another buffer, even between runs.
     persistent: bool = False
@@ -31,7 +32,7 @@ class Buffer:
     @classmethod
     def of_state(cls, name: str, values: Array, memory: str) -> "Buffer":
         alignment = DType(values.dtype.name).scalar.size
-        initial = cls(f"{name}_initial", values.nbytes, alignment, None, Constant(name, values))
+        initial = cls(f"{name}_initial", values.nbytes, alignment, FLASH, Constant(name, values))
         return cls(name, values.nbytes, alignment, memory, None, True, initial)
 
     @property
@@ -265,7 +266,9 @@ class Plan:
                     arrays[f"{name}_scales"] = np.array(tensor.quantization.scales, np.float32)
                 for key, data in arrays.items():
                     label, constant = f"{mapper.op.label}_{key}", Constant(key, data)
-                    buffers[mapper, key] = Buffer(label, data.nbytes, data.itemsize, None, constant)
+                    buffers[mapper, key] = Buffer(
+                        label, data.nbytes, data.itemsize, FLASH, constant
+                    )
         return buffers
 
     @property
@@ -275,6 +278,10 @@ class Plan:
     @property
     def used_memories(self) -> list[str]:
         return [name for name, size in self.sizes.items() if size]
+
+    @property
+    def main_size(self) -> int:
+        return self.sizes[MAIN_MEMORY] + self.sizes.get(KEPT_MEMORY, 0)
 
     @property
     def total_size(self) -> int:

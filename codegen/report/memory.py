@@ -29,7 +29,7 @@ def peak_layers(plan: Plan) -> list[str]:
     for buffer, live in lifetimes(plan.schedule).items():
         for time in range(max(live.start, 0), min(live.stop, len(steps))):
             start = plan.offsets[buffer]
-            extents[time].append((buffer.memory or "", start, start + buffer.size))
+            extents[time].append((buffer.memory, start, start + buffer.size))
     used = list(map(_covered, extents))
     most = max(used, default=0)
     return [step.op.label for step, size in zip(steps, used, strict=True) if size == most]

@@ -6,14 +6,14 @@ from collections import defaultdict
 from dataclasses import asdict
 from typing import Any
 
-from codegen.emit.sources import constant_arrays
+from codegen.emit.sources import constant_bytes
 from codegen.ir import Op, Tensor
+from codegen.kernels.cost import work
 from codegen.kernels.protocol import Candidate
 from codegen.ops import operator_of
 from codegen.ops.control import REGION
 from codegen.plan.analysis import Analysis
 from codegen.plan.schedule import Plan
-from codegen.plan.search.estimate import work
 from codegen.report.memory import buffer_reports, peak_layers, trade_offs
 from codegen.report.slicing import slicing_reports
 from codegen.support.errors import Obstacle, UnsupportedModel
@@ -30,11 +30,10 @@ def as_json(report: Report) -> str:
 
 def model_report(analysis: Analysis, plan: Plan) -> Report:
     steps = _steps(plan)
-    arrays = set(constant_arrays(plan.all_buffers, "").values())
     return {
         **_heading(analysis),
         "memory": dict(plan.sizes),
-        "constant_bytes": sum(array.values.nbytes for array in arrays),
+        "constant_bytes": constant_bytes(plan),
         "macs": sum(step["macs"] for step in steps),
         "transfer_bytes": sum(step["transfer_bytes"] for step in steps),
         "steps": steps,
@@ -169,7 +168,7 @@ def _layers(analysis: Analysis, plan: Plan | None) -> list[Report]:
                 "backend": step and step.backend,
                 "kernel": step and step.kernel.name,
                 "macs": macs(op) if step else 0,
-                "estimated_instructions": round(work(step)) if step else 0,
+                "estimated_instructions": round(work(step.op, step.kernel.speed)) if step else 0,
                 "notes": notes[op.title],
             }
         )

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from codegen.emit.build import Build
 from codegen.emit.syntax import scalars
-from codegen.harness import vendor
 from codegen.harness.bench import Benchmark
 from codegen.harness.tools import has_sanitizers, where_it_runs
+from codegen.harness.vendor import vendor_of
 from codegen.harness.verify import Verification
 from codegen.ir import Array
 from codegen.report.model import (
@@ -84,7 +84,7 @@ def _heading(build: Build) -> Report:
         "name": build.options.name,
         "target": target.name,
         "ran_on": where_it_runs(target),
-        "vendor_library": vendor.described(build),
+        "vendor_library": vendor_of(build).title,
     }
 
 

@@ -28,7 +28,7 @@ def slicing_reports(schedule: Schedule) -> dict[Candidate, dict[str, Any]]:
             "run": runs[step][0].op.label if len(runs[step]) > 1 else None,
             "calls": counts[step],
             "slice": [output.rows, output.columns, output.channels],
-            "operands": {name: a.buffer.memory or "flash" for name, a in operands.items()},
+            "operands": {name: a.buffer.memory for name, a in operands.items()},
             "copied": [name for name in operands if name in copied[step]],
             "transfer_bytes": moved[step],
             "needs": shortfall and {"memory": shortfall.bank, "bytes": shortfall.size},

@@ -1,6 +1,9 @@
 """What `targets` and `ops` list, as JSON data."""
 
-from codegen.kernels.registry import PORTABLE, Registry
+from collections.abc import Mapping
+
+from codegen.kernels.backend import Backend
+from codegen.kernels.registry import PORTABLE
 from codegen.ops import OPERATORS
 from codegen.report.model import FORMAT, Report
 from codegen.target import builtin_targets, load_target
@@ -12,7 +15,7 @@ def targets_report() -> Report:
             "name": target.name,
             "description": target.description,
             "backends": [*target.backends, PORTABLE],
-            "memories": {name: memory.size for name, memory in target.memories.items()},
+            "memories": {name: memory.size for name, memory in target.writable.items()},
             "compiler": [target.toolchain.compiler, *target.toolchain.flags],
             "emulator": target.emulator and target.emulator.machine,
         }
@@ -21,7 +24,7 @@ def targets_report() -> Report:
     return {"format": FORMAT, "targets": targets}
 
 
-def ops_report(registry: Registry) -> Report:
+def ops_report(backends: Mapping[str, Backend]) -> Report:
     ops = []
     for name, operator in sorted(OPERATORS.items()):
         if operator.is_internal:
@@ -33,9 +36,9 @@ def ops_report(registry: Registry) -> Report:
                 "types": signature,
                 "needs": [rule.statement for rule in kernel.rules],
             }
-            for backend in registry.backends
+            for backend in backends
             for signature in operator.signatures
-            for kernel in registry.find(backend, name, signature)
+            for kernel in {k.name: k for k in backends[backend].find(name, signature)}.values()
             if not operator.is_view
         ]
         with_code = {kernel["types"] for kernel in kernels}

@@ -13,11 +13,14 @@ from codegen.support import limits
 from codegen.support.errors import Refusal, describe_faults
 from codegen.support.toml_files import plain_keys, read_toml
 
-# The memory that holds the model's ends, and any tensor. Every other one is a fast bank.
+# A memory's name gives its role. This one holds the model's ends, and any tensor.
 MAIN_MEMORY: Final = "ram"
 # Under --arena caller: the part of it that stays static, because it lasts from run to run.
 KEPT_MEMORY: Final = "kept"
-SLOW_MEMORIES: Final = (None, MAIN_MEMORY, KEPT_MEMORY)
+# It holds the constants, and nothing is written there.
+FLASH: Final = "flash"
+# Any other is a fast bank.
+SLOW_MEMORIES: Final = (FLASH, MAIN_MEMORY, KEPT_MEMORY)
 
 _UNITS = {"": 1, "b": 1, "kib": 2**10, "mib": 2**20}
 
@@ -44,6 +47,8 @@ class Memory(_Table):
     size: Size | None = None
     section: Annotated[str, Field(pattern=r"^[A-Za-z0-9_.]+$")] | None = None
     alignment: Literal[4, 8, 16, 32, 64] = 4
+    # Cycles that the core waits for each word.
+    wait_states: Annotated[int, Field(ge=0, le=1000)] = 0
 
 
 class Toolchain(_Table):
@@ -119,13 +124,16 @@ class Target(_Table):
     @field_validator("memories")
     @classmethod
     def _banks_are_complete(cls, memories: dict[str, Memory]) -> dict[str, Memory]:
-        if len(memories) - 1 > limits.BANKS:
-            raise ValueError(f"there may be at most {limits.BANKS} besides {MAIN_MEMORY}")
+        memories = {**memories, FLASH: memories.get(FLASH, Memory())}
+        if len(memories) - 2 > limits.BANKS:
+            raise ValueError(
+                f"there may be at most {limits.BANKS} besides {MAIN_MEMORY} and {FLASH}"
+            )
         if KEPT_MEMORY in memories:
             raise ValueError(f"the name {KEPT_MEMORY} is lite2c's own")
         for name, memory in memories.items():
             for key in ("size", "section"):
-                if name != MAIN_MEMORY and getattr(memory, key) is None:
+                if name not in SLOW_MEMORIES and getattr(memory, key) is None:
                     raise ValueError(f"memories.{name}.{key} is missing, and a fast bank needs it")
         return memories
 
@@ -136,7 +144,11 @@ class Target(_Table):
     @property
     def banks(self) -> dict[str, int]:
         """The size of each fast memory."""
-        return {name: m.size or 0 for name, m in self.memories.items() if name != MAIN_MEMORY}
+        return {name: m.size or 0 for name, m in self.memories.items() if name not in SLOW_MEMORIES}
+
+    @property
+    def writable(self) -> dict[str, Memory]:
+        return {name: memory for name, memory in self.memories.items() if name != FLASH}
 
 
 def builtin_targets() -> list[str]:
@@ -151,7 +163,7 @@ def load_target(name_or_file: str, memory_sizes: Mapping[str, str] | None = None
     else:
         table = _builtin_table(name_or_file)
     for memory, size in (memory_sizes or {}).items():
-        if isinstance(known := table["memories"], dict) and memory.lower() not in known:
+        if isinstance(known := table["memories"], dict) and memory.lower() not in (*known, FLASH):
             raise Refusal(
                 f"Target {name_or_file} has no memory {memory!r}. Choose one of {', '.join(known)}."
             )

@@ -6,7 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from codegen.ir import Rounding, Shape
-from codegen.target import MAIN_MEMORY, Memory, Target
+from codegen.target import FLASH, MAIN_MEMORY, Memory, Target
 
 
 class Goal(StrEnum):
@@ -51,7 +51,9 @@ class Options:
 
     def for_body(self, keep_io: bool) -> "Options":
         """A loop or a branch is planned in one piece of memory, of whatever size it needs."""
-        target = self.target.model_copy(update={"memories": {MAIN_MEMORY: Memory()}})
+        target = self.target.model_copy(
+            update={"memories": {MAIN_MEMORY: Memory(), FLASH: Memory()}}
+        )
         goal = self.goal if self.ram is None else Goal.RAM
         return replace(
             self, target=target, keep_io=keep_io, goal=goal, ram=None, arena=Arena.STATIC

@@ -72,7 +72,7 @@ const char *shapes_layer_name(int layer)
 static void run_stem(const int8_t *in, int8_t *out, const uint32_t *weights, uint32_t *lanes,
     int8_t *patch, int rows, int in_rows, int pad_top)
 {
-    int lane = 0;
+    int filled = 0;
     for (int y = 0; y < rows; y++) {
         const int top = y * 2 - pad_top;
         for (int x = 0; x < 16; x++) {
@@ -93,16 +93,17 @@ static void run_stem(const int8_t *in, int8_t *out, const uint32_t *weights, uin
                         (size_t)(kx_end - kx_first));
                 }
             }
-            widen(&lanes[lane], patch, 28);
-            if (++lane == 3) {
-                shapes_asm_tile3_stem(lanes, weights, out, 12);
+            widen(&lanes[filled], patch, 28);
+            filled += 1;
+            if (filled == 3) {
+                tile3x2_stem(lanes, &weights[0], &out[0], 12, 1);
                 out += 36;
-                lane = 0;
+                filled = 0;
             }
         }
     }
-    for (int i = 0; i < lane; i++, out += 12) {
-        shapes_asm_tile1_stem(&lanes[i], weights, out, 12);
+    if (filled > 0) {
+        tile1x2_stem(lanes, &weights[0], &out[0], 12, filled);
     }
 }
 
@@ -135,40 +136,32 @@ static void run_spatial(const int8_t *in, int8_t *out, const uint32_t *weights,
 /* mix: CONV_2D. 1x16x16x12 and 12x1x1x12 -> 1x16x16x12 */
 static void run_mix(const int8_t *in, int8_t *out, const uint32_t *weights, uint32_t *lanes)
 {
-    int lane = 0;
+    int filled = 0;
     for (int x = 0; x < 16; x++) {
-        widen(&lanes[lane], &in[x * 12], 12);
-        if (++lane == 3) {
-            shapes_asm_tile3_mix(lanes, weights, out, 12);
+        widen(&lanes[filled], &in[x * 12], 12);
+        filled += 1;
+        if (filled == 3) {
+            tile3x2_mix(lanes, &weights[0], &out[0], 12, 1);
             out += 36;
-            lane = 0;
+            filled = 0;
         }
     }
-    for (int i = 0; i < lane; i++, out += 12) {
-        shapes_asm_tile1_mix(&lanes[i], weights, out, 12);
+    if (filled > 0) {
+        tile1x2_mix(lanes, &weights[0], &out[0], 12, filled);
     }
 }
 
 /* residual: ADD. 1x16x16x12 and 1x16x16x12 -> 1x16x16x12 */
 static void run_residual(const int8_t *a, const int8_t *b, int8_t *out)
 {
-    for (int i = 0; i < 192; i += 4) {
-        out[i] = finish_residual(rescale_dsp((a[i] + 128) * 1048576, 2102463012,
-            -2) + (b[i] + 29) * 524288);
-        out[i + 1] = finish_residual(rescale_dsp((a[i + 1] + 128) * 1048576, 2102463012,
-            -2) + (b[i + 1] + 29) * 524288);
-        out[i + 2] = finish_residual(rescale_dsp((a[i + 2] + 128) * 1048576, 2102463012,
-            -2) + (b[i + 2] + 29) * 524288);
-        out[i + 3] = finish_residual(rescale_dsp((a[i + 3] + 128) * 1048576, 2102463012,
-            -2) + (b[i + 3] + 29) * 524288);
-    }
+    run_of_residual(a, b, out, 192);
 }
 
 /* reduce: CONV_2D, relu. 1x16x16x12 and 16x3x3x12 -> 1x8x8x16 */
 static void run_reduce(const int8_t *in, int8_t *out, const uint32_t *weights, uint32_t *lanes,
     int rows, int in_rows)
 {
-    int lane = 0;
+    int filled = 0;
     for (int y = 0; y < rows; y++) {
         const int top = y * 2;
         for (int x = 0; x < 8; x++) {
@@ -177,22 +170,23 @@ static void run_reduce(const int8_t *in, int8_t *out, const uint32_t *weights, u
                 for (int kx = 0; kx < 3; kx++) {
                     if ((unsigned)(top + ky) < (unsigned)in_rows &&
                         (unsigned)(left + kx) < (unsigned)16) {
-                        widen(&lanes[lane + (ky * 3 + kx) * 18],
+                        widen(&lanes[filled + (ky * 3 + kx) * 18],
                             &in[(top + ky) * 192 + (left + kx) * 12], 12);
                     } else {
-                        fill_lane(&lanes[lane + (ky * 3 + kx) * 18], 0xffe3ffe3u, 12);
+                        fill_lane(&lanes[filled + (ky * 3 + kx) * 18], 0xffe3ffe3u, 12);
                     }
                 }
             }
-            if (++lane == 3) {
-                shapes_asm_tile3_reduce(lanes, weights, out, 16);
+            filled += 1;
+            if (filled == 3) {
+                tile3x2_reduce(lanes, &weights[0], &out[0], 16, 1);
                 out += 48;
-                lane = 0;
+                filled = 0;
             }
         }
     }
-    for (int i = 0; i < lane; i++, out += 16) {
-        shapes_asm_tile1_reduce(&lanes[i], weights, out, 16);
+    if (filled > 0) {
+        tile1x2_reduce(lanes, &weights[0], &out[0], 16, filled);
     }
 }
 
@@ -214,7 +208,7 @@ static void run_squeeze(const int8_t *in, int8_t *out)
 /* excite: CONV_2D, relu6. 1x1x1x16 and 16x1x1x16 -> 1x1x1x16 */
 static void run_excite(const int8_t *in, int8_t *out, const uint32_t *weights)
 {
-    shapes_asm_tile4_excite(&in[0], &weights[0], &out[0], 4);
+    tile1x4_excite(&in[0], &weights[0], &out[0], 16, 1);
 }
 
 /* gated: MUL. 1x8x8x16 and 1x1x1x16 -> 1x8x8x16 */
@@ -222,18 +216,7 @@ static void run_gated(const int8_t *a, const int8_t *b, int8_t *out)
 {
     for (int i0 = 0; i0 < 64; i0++) {
         const int8_t *a_0 = &a[i0 * 16];
-        for (int i = 0; i < 16; i += 4) {
-            const uint32_t a_word = load_word(&a_0[i]);
-            const uint32_t a_even = add_even_bytes(0x00800080u, a_word);
-            const uint32_t a_odd = add_odd_bytes(0x00800080u, a_word);
-            const uint32_t b_word = load_word(&b[i]);
-            const uint32_t b_even = add_even_bytes(0x00800080u, b_word);
-            const uint32_t b_odd = add_odd_bytes(0x00800080u, b_word);
-            out[i] = finish_gated((int16_t)a_even * (int16_t)b_even);
-            out[i + 1] = finish_gated((int16_t)a_odd * (int16_t)b_odd);
-            out[i + 2] = finish_gated(((int32_t)a_even >> 16) * ((int32_t)b_even >> 16));
-            out[i + 3] = finish_gated(((int32_t)a_odd >> 16) * ((int32_t)b_odd >> 16));
-        }
+        run_of_gated(a_0, b, out, 16);
         out += 16;
     }
 }
@@ -241,21 +224,13 @@ static void run_gated(const int8_t *a, const int8_t *b, int8_t *out)
 /* peak: MAX_POOL_2D. 1x8x8x16 -> 1x1x1x16 */
 static void run_peak(const int8_t *in, int8_t *out)
 {
-    for (int c = 0; c < 16; c += 4) {
-        uint32_t largest = 0x80808080u;
-        for (int ky = 0; ky < 8; ky++) {
-            for (int kx = 0; kx < 8; kx++) {
-                largest = max_bytes(largest, load_word(&in[ky * 128 + kx * 16 + c]));
-            }
-        }
-        memcpy(&out[c], &largest, 4);
-    }
+    largest_peak(&out[0], &in[0], 8, 8, 16);
 }
 
 /* logits: FULLY_CONNECTED. 1x16 and 4x16 -> 1x4 */
 static void run_logits(const int8_t *in, int8_t *out, const uint32_t *weights)
 {
-    shapes_asm_tile4_logits(&in[0], &weights[0], &out[0], 1);
+    tile1x4_logits(&in[0], &weights[0], &out[0], 4, 1);
 }
 
 /* softmax: SOFTMAX. 1x4 -> 1x4 */

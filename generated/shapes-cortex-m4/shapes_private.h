@@ -65,6 +65,21 @@ extern const uint32_t shapes_excite_weights[128];
 extern const uint32_t shapes_logits_weights[32];
 extern const int32_t shapes_softmax_exps[16];
 
+/* Other compilers would warn of an unknown pragma. */
+#if defined(__clang__) ? __clang_major__ >= 14 : defined(__GNUC__) && __GNUC__ >= 8
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL(times) PRAGMA(GCC unroll times)
+#else
+#define UNROLL(times)
+#endif
+
+/* How many of a window's taps lie less than `distance` pixels from its first. */
+static inline int taps_before(int distance, int dilation, int taps)
+{
+    const int count = distance > 0 ? (distance + dilation - 1) / dilation : 0;
+    return count < taps ? count : taps;
+}
+
 #if !defined(__ARM_FEATURE_DSP) || !defined(__thumb2__) || defined(__ARM_BIG_ENDIAN)
 #error "This needs a little-endian Cortex-M with DSP: check -mcpu, or use --kernels portable"
 #endif
@@ -78,14 +93,6 @@ DSP_INLINE uint32_t load_word(const void *address)
     memcpy(&word, address, 4);
     return word;
 }
-
-/* Other compilers would warn of an unknown pragma. */
-#if defined(__clang__) ? __clang_major__ >= 14 : defined(__GNUC__) && __GNUC__ >= 8
-#define PRAGMA(text) _Pragma(#text)
-#define UNROLL(times) PRAGMA(GCC unroll times)
-#else
-#define UNROLL(times)
-#endif
 
 /*
  * Widens int8 values to int16 in one of three interleaved lanes. Each four make two words, of
@@ -108,13 +115,6 @@ DSP_INLINE void widen(uint32_t *lane, const int8_t *values, int count)
     }
 }
 
-/* How many of a window's taps lie less than `distance` pixels from its first. */
-static inline int taps_before(int distance, int dilation, int taps)
-{
-    const int count = distance > 0 ? (distance + dilation - 1) / dilation : 0;
-    return count < taps ? count : taps;
-}
-
 #if !defined(__GNUC__) || !defined(__ELF__)
 #error "This has GNU assembly: build it with GCC or clang, or use --kernels portable"
 #endif
@@ -133,10 +133,10 @@ static inline int taps_before(int distance, int dilation, int taps)
 #define ASM_END(name) ".size " #name ",.-" #name "\n.popsection\n"
 
 /* 3 pixels by 2 channels at a time, over 28 widened inputs. */
-void shapes_asm_tile3_stem(const uint32_t *lanes, const uint32_t *weights, int8_t *out,
+void shapes_asm_tile3x2_stem(const uint32_t *lanes, const uint32_t *weights, int8_t *out,
     int channels);
 __extension__ __asm__(
-    ASM_FUNCTION(shapes_asm_tile3_stem)
+    ASM_FUNCTION(shapes_asm_tile3x2_stem)
     "  push    {r4-r11, lr}\n"
     /* The frame holds lanes, out, the end of out and the end of lanes. */
     "  add     r3, r2, r3\n"
@@ -227,13 +227,21 @@ __extension__ __asm__(
     "  bne     1b\n"
     "  add     sp, #16\n"
     "  pop     {r4-r11, pc}\n"
-    ASM_END(shapes_asm_tile3_stem));
+    ASM_END(shapes_asm_tile3x2_stem));
+
+DSP_INLINE void tile3x2_stem(const uint32_t *in, const uint32_t *weights, int8_t *out, int channels,
+    int count)
+{
+    for (int i = 0; i < count; i++) {
+        shapes_asm_tile3x2_stem(&in[i * 3], weights, &out[i * 36], channels);
+    }
+}
 
 /* 1 pixel by 2 channels at a time, over 28 widened inputs. */
-void shapes_asm_tile1_stem(const uint32_t *lanes, const uint32_t *weights, int8_t *out,
+void shapes_asm_tile1x2_stem(const uint32_t *lanes, const uint32_t *weights, int8_t *out,
     int channels);
 __extension__ __asm__(
-    ASM_FUNCTION(shapes_asm_tile1_stem)
+    ASM_FUNCTION(shapes_asm_tile1x2_stem)
     "  push    {r4-r11, lr}\n"
     /* The frame holds lanes, out, the end of out and the end of lanes. */
     "  add     r3, r2, r3\n"
@@ -284,7 +292,15 @@ __extension__ __asm__(
     "  bne     1b\n"
     "  add     sp, #16\n"
     "  pop     {r4-r11, pc}\n"
-    ASM_END(shapes_asm_tile1_stem));
+    ASM_END(shapes_asm_tile1x2_stem));
+
+DSP_INLINE void tile1x2_stem(const uint32_t *in, const uint32_t *weights, int8_t *out, int channels,
+    int count)
+{
+    for (int i = 0; i < count; i++) {
+        shapes_asm_tile1x2_stem(&in[i], weights, &out[i * 12], channels);
+    }
+}
 
 /* A run of pixels whose 9 taps all lie inside the input, 4 channels at a time. */
 void shapes_asm_interior_spatial(const int8_t *in, const uint32_t *weights, int8_t *out,
@@ -525,10 +541,10 @@ __extension__ __asm__(
     ASM_END(shapes_asm_border_spatial));
 
 /* 3 pixels by 2 channels at a time, over 12 widened inputs. */
-void shapes_asm_tile3_mix(const uint32_t *lanes, const uint32_t *weights, int8_t *out,
+void shapes_asm_tile3x2_mix(const uint32_t *lanes, const uint32_t *weights, int8_t *out,
     int channels);
 __extension__ __asm__(
-    ASM_FUNCTION(shapes_asm_tile3_mix)
+    ASM_FUNCTION(shapes_asm_tile3x2_mix)
     "  push    {r4-r11, lr}\n"
     /* The frame holds lanes, out, the end of out and the end of lanes. */
     "  add     r3, r2, r3\n"
@@ -623,13 +639,21 @@ __extension__ __asm__(
     "  bne     1b\n"
     "  add     sp, #16\n"
     "  pop     {r4-r11, pc}\n"
-    ASM_END(shapes_asm_tile3_mix));
+    ASM_END(shapes_asm_tile3x2_mix));
+
+DSP_INLINE void tile3x2_mix(const uint32_t *in, const uint32_t *weights, int8_t *out, int channels,
+    int count)
+{
+    for (int i = 0; i < count; i++) {
+        shapes_asm_tile3x2_mix(&in[i * 3], weights, &out[i * 36], channels);
+    }
+}
 
 /* 1 pixel by 2 channels at a time, over 12 widened inputs. */
-void shapes_asm_tile1_mix(const uint32_t *lanes, const uint32_t *weights, int8_t *out,
+void shapes_asm_tile1x2_mix(const uint32_t *lanes, const uint32_t *weights, int8_t *out,
     int channels);
 __extension__ __asm__(
-    ASM_FUNCTION(shapes_asm_tile1_mix)
+    ASM_FUNCTION(shapes_asm_tile1x2_mix)
     "  push    {r4-r11, lr}\n"
     /* The frame holds lanes, out, the end of out and the end of lanes. */
     "  add     r3, r2, r3\n"
@@ -684,7 +708,15 @@ __extension__ __asm__(
     "  bne     1b\n"
     "  add     sp, #16\n"
     "  pop     {r4-r11, pc}\n"
-    ASM_END(shapes_asm_tile1_mix));
+    ASM_END(shapes_asm_tile1x2_mix));
+
+DSP_INLINE void tile1x2_mix(const uint32_t *in, const uint32_t *weights, int8_t *out, int channels,
+    int count)
+{
+    for (int i = 0; i < count; i++) {
+        shapes_asm_tile1x2_mix(&in[i], weights, &out[i * 12], channels);
+    }
+}
 
 /* value * (2^32 + factor) / 2^32, with ties rounded up. `factor` is read as signed. */
 DSP_INLINE int32_t smmlar(int32_t value, uint32_t factor)
@@ -704,14 +736,28 @@ DSP_INLINE int32_t rescale_dsp(int32_t value, uint32_t mantissa, int shift)
     return (high + (high >> 31) + (1 << (-shift - 1))) >> -shift;
 }
 
-/* Rescales a result, adds the output's zero point along with the rounding, and clamps it. */
-DSP_INLINE int8_t finish_residual(int32_t exact)
+/* Rescales a result, adds the output's zero point, and clamps it. */
+DSP_INLINE int8_t finish_run_of_residual(int32_t value)
 {
-    int32_t value = smmlar(exact, 0x80000000u);
+    value = smmlar(value, 0x80000000u);
     value += (value >> 31) - 7471104;
     __asm__("ssat %0, #8, %1, asr #18" : "=r"(value) : "r"(value) : "cc");
     return (int8_t)value;
 }
+
+/* `count` results of a + b, four at a time. */
+DSP_INLINE void run_of_residual(const int8_t *a, const int8_t *b, int8_t *out, int count)
+{
+    for (int i = 0; i < (count & ~3); i += 4) {
+        out[i] = finish_run_of_residual(rescale_dsp((a[i] + 128) * 1048576, 2102463012,
+            -2) + (b[i] + 29) * 524288);
+        out[i + 1] = finish_run_of_residual(rescale_dsp((a[i + 1] + 128) * 1048576, 2102463012,
+            -2) + (b[i + 1] + 29) * 524288);
+        out[i + 2] = finish_run_of_residual(rescale_dsp((a[i + 2] + 128) * 1048576, 2102463012,
+            -2) + (b[i + 2] + 29) * 524288);
+        out[i + 3] = finish_run_of_residual(rescale_dsp((a[i + 3] + 128) * 1048576, 2102463012,
+            -2) + (b[i + 3] + 29) * 524288);
+    }}
 
 /* Writes `count` values of padding, two to a word, in one of three interleaved lanes. */
 DSP_INLINE void fill_lane(uint32_t *lane, uint32_t halves, int count)
@@ -723,10 +769,10 @@ DSP_INLINE void fill_lane(uint32_t *lane, uint32_t halves, int count)
 }
 
 /* 3 pixels by 2 channels at a time, over 108 widened inputs. */
-void shapes_asm_tile3_reduce(const uint32_t *lanes, const uint32_t *weights, int8_t *out,
+void shapes_asm_tile3x2_reduce(const uint32_t *lanes, const uint32_t *weights, int8_t *out,
     int channels);
 __extension__ __asm__(
-    ASM_FUNCTION(shapes_asm_tile3_reduce)
+    ASM_FUNCTION(shapes_asm_tile3x2_reduce)
     "  push    {r4-r11, lr}\n"
     /* The frame holds lanes, out, the end of out and the end of lanes. */
     "  add     r3, r2, r3\n"
@@ -840,13 +886,21 @@ __extension__ __asm__(
     "  bne     1b\n"
     "  add     sp, #16\n"
     "  pop     {r4-r11, pc}\n"
-    ASM_END(shapes_asm_tile3_reduce));
+    ASM_END(shapes_asm_tile3x2_reduce));
+
+DSP_INLINE void tile3x2_reduce(const uint32_t *in, const uint32_t *weights, int8_t *out,
+    int channels, int count)
+{
+    for (int i = 0; i < count; i++) {
+        shapes_asm_tile3x2_reduce(&in[i * 3], weights, &out[i * 48], channels);
+    }
+}
 
 /* 1 pixel by 2 channels at a time, over 108 widened inputs. */
-void shapes_asm_tile1_reduce(const uint32_t *lanes, const uint32_t *weights, int8_t *out,
+void shapes_asm_tile1x2_reduce(const uint32_t *lanes, const uint32_t *weights, int8_t *out,
     int channels);
 __extension__ __asm__(
-    ASM_FUNCTION(shapes_asm_tile1_reduce)
+    ASM_FUNCTION(shapes_asm_tile1x2_reduce)
     "  push    {r4-r11, lr}\n"
     /* The frame holds lanes, out, the end of out and the end of lanes. */
     "  add     r3, r2, r3\n"
@@ -912,7 +966,15 @@ __extension__ __asm__(
     "  bne     1b\n"
     "  add     sp, #16\n"
     "  pop     {r4-r11, pc}\n"
-    ASM_END(shapes_asm_tile1_reduce));
+    ASM_END(shapes_asm_tile1x2_reduce));
+
+DSP_INLINE void tile1x2_reduce(const uint32_t *in, const uint32_t *weights, int8_t *out,
+    int channels, int count)
+{
+    for (int i = 0; i < count; i++) {
+        shapes_asm_tile1x2_reduce(&in[i], weights, &out[i * 16], channels);
+    }
+}
 
 /* Adds signed bytes 0 and 2 of `bytes` to the two halves. */
 DSP_INLINE uint32_t add_even_bytes(uint32_t halves, uint32_t bytes)
@@ -949,11 +1011,12 @@ DSP_INLINE void add_pixels_by_16(int32_t *sums, const int8_t *in, int count)
 }
 
 /* 4 outputs in each block, from a vector of 16 inputs. */
-void shapes_asm_tile4_excite(const int8_t *in, const uint32_t *weights, int8_t *out, int blocks);
+void shapes_asm_tile1x4_excite(const int8_t *in, const uint32_t *weights, int8_t *out,
+    int channels);
 __extension__ __asm__(
-    ASM_FUNCTION(shapes_asm_tile4_excite)
+    ASM_FUNCTION(shapes_asm_tile1x4_excite)
     "  push    {r4-r11, lr}\n"
-    /* The frame holds in, out and the blocks that are left. */
+    /* The frame holds in, out and the channels that are left. */
     "  push    {r0, r2, r3}\n"
     "1:\n"
     "  ldr     r0, [sp]\n"
@@ -1008,21 +1071,45 @@ __extension__ __asm__(
     "  asr     r7, r7, r11\n"
     "  ssat    r7, #8, r7\n"
     "  strb    r7, [r2], #1\n"
-    "  subs    r3, #1\n"
+    "  subs    r3, #4\n"
     "  strd    r2, r3, [sp, #4]\n"
     "  bne     1b\n"
     "  add     sp, #12\n"
     "  pop     {r4-r11, pc}\n"
-    ASM_END(shapes_asm_tile4_excite));
+    ASM_END(shapes_asm_tile1x4_excite));
 
-/* Rescales a result, adds the output's zero point along with the rounding, and clamps it. */
-DSP_INLINE int8_t finish_gated(int32_t exact)
+DSP_INLINE void tile1x4_excite(const int8_t *in, const uint32_t *weights, int8_t *out, int channels,
+    int count)
 {
-    int32_t value = smmlar(exact, 0x9e7a91c2u);
+    for (int i = 0; i < count; i++) {
+        shapes_asm_tile1x4_excite(&in[i * 16], weights, &out[i * 16], channels);
+    }
+}
+
+/* Rescales a result, adds the output's zero point, and clamps it. */
+DSP_INLINE int8_t finish_run_of_gated(int32_t value)
+{
+    value = smmlar(value, 0x9e7a91c2u);
     value += -16320;
     __asm__("ssat %0, #8, %1, asr #7" : "=r"(value) : "r"(value) : "cc");
     return (int8_t)value;
 }
+
+/* `count` results of a * b, four at a time. */
+DSP_INLINE void run_of_gated(const int8_t *a, const int8_t *b, int8_t *out, int count)
+{
+    for (int i = 0; i < (count & ~3); i += 4) {
+        const uint32_t a_word = load_word(&a[i]);
+        const uint32_t a_even = add_even_bytes(0x00800080u, a_word);
+        const uint32_t a_odd = add_odd_bytes(0x00800080u, a_word);
+        const uint32_t b_word = load_word(&b[i]);
+        const uint32_t b_even = add_even_bytes(0x00800080u, b_word);
+        const uint32_t b_odd = add_odd_bytes(0x00800080u, b_word);
+        out[i] = finish_run_of_gated((int16_t)a_even * (int16_t)b_even);
+        out[i + 1] = finish_run_of_gated((int16_t)a_odd * (int16_t)b_odd);
+        out[i + 2] = finish_run_of_gated(((int32_t)a_even >> 16) * ((int32_t)b_even >> 16));
+        out[i + 3] = finish_run_of_gated(((int32_t)a_odd >> 16) * ((int32_t)b_odd >> 16));
+    }}
 
 /* The larger of each of four pairs of signed bytes. */
 DSP_INLINE uint32_t max_bytes(uint32_t a, uint32_t b)
@@ -1032,12 +1119,28 @@ DSP_INLINE uint32_t max_bytes(uint32_t a, uint32_t b)
     return picked;
 }
 
+/* The largest of some pixels, 4 channels at a time. */
+DSP_INLINE void largest_peak(int8_t *out, const int8_t *in, int rows, int columns, int channels)
+{
+    for (int c = 0; c < channels; c += 4) {
+        const int first = c;
+        uint32_t largest = 0x80808080u;
+        for (int y = 0; y < rows; y++) {
+            for (int x = 0; x < columns; x++) {
+                largest = max_bytes(largest, load_word(&in[y * 128 + x * 16 + first]));
+            }
+        }
+        memcpy(&out[first], &largest, 4);
+    }
+}
+
 /* 4 outputs in each block, from a vector of 16 inputs. */
-void shapes_asm_tile4_logits(const int8_t *in, const uint32_t *weights, int8_t *out, int blocks);
+void shapes_asm_tile1x4_logits(const int8_t *in, const uint32_t *weights, int8_t *out,
+    int channels);
 __extension__ __asm__(
-    ASM_FUNCTION(shapes_asm_tile4_logits)
+    ASM_FUNCTION(shapes_asm_tile1x4_logits)
     "  push    {r4-r11, lr}\n"
-    /* The frame holds in, out and the blocks that are left. */
+    /* The frame holds in, out and the channels that are left. */
     "  push    {r0, r2, r3}\n"
     "1:\n"
     "  ldr     r0, [sp]\n"
@@ -1096,12 +1199,20 @@ __extension__ __asm__(
     "  asr     r7, r7, r11\n"
     "  ssat    r7, #8, r7\n"
     "  strb    r7, [r2], #1\n"
-    "  subs    r3, #1\n"
+    "  subs    r3, #4\n"
     "  strd    r2, r3, [sp, #4]\n"
     "  bne     1b\n"
     "  add     sp, #12\n"
     "  pop     {r4-r11, pc}\n"
-    ASM_END(shapes_asm_tile4_logits));
+    ASM_END(shapes_asm_tile1x4_logits));
+
+DSP_INLINE void tile1x4_logits(const int8_t *in, const uint32_t *weights, int8_t *out, int channels,
+    int count)
+{
+    for (int i = 0; i < count; i++) {
+        shapes_asm_tile1x4_logits(&in[i * 16], weights, &out[i * 4], channels);
+    }
+}
 
 /* a * b / 2^31, with ties rounded up. */
 static inline int32_t multiply_high(int32_t a, int32_t b)

@@ -88,7 +88,7 @@ static void run_stem(const int8_t *in, int8_t *out, const uint32_t *weights, int
             }
             filled += 25;
             if (filled == 50) {
-                shapes_asm_tile2x4_stem(patch, &weights[0], &out[0], 3, 1);
+                shapes_asm_tile2x4_stem(patch, &weights[0], &out[0], 12, 1);
                 out += 24;
                 filled = 0;
             }
@@ -127,7 +127,7 @@ static void run_spatial(const int8_t *in, int8_t *out, const uint32_t *weights,
 /* mix: CONV_2D. 1x16x16x12 and 12x1x1x12 -> 1x16x16x12 */
 static void run_mix(const int8_t *in, int8_t *out, const uint32_t *weights)
 {
-    shapes_asm_tile2x4_mix(&in[0], &weights[0], &out[0], 3, 16);
+    shapes_asm_tile2x4_mix(&in[0], &weights[0], &out[0], 12, 16);
 }
 
 /* residual: ADD. 1x16x16x12 and 1x16x16x12 -> 1x16x16x12 */
@@ -160,7 +160,7 @@ static void run_reduce(const int8_t *in, int8_t *out, const uint32_t *weights, i
             }
             filled += 108;
             if (filled == 216) {
-                shapes_asm_tile2x4_reduce(patch, &weights[0], &out[0], 4, 1);
+                shapes_asm_tile2x4_reduce(patch, &weights[0], &out[0], 16, 1);
                 out += 32;
                 filled = 0;
             }
@@ -186,7 +186,7 @@ static void run_squeeze(const int8_t *in, int8_t *out)
 /* excite: CONV_2D, relu6. 1x1x1x16 and 16x1x1x16 -> 1x1x1x16 */
 static void run_excite(const int8_t *in, int8_t *out, const uint32_t *weights)
 {
-    shapes_asm_tile1x8_excite(&in[0], &weights[0], &out[0], 2, 1);
+    shapes_asm_tile1x8_excite(&in[0], &weights[0], &out[0], 16, 1);
 }
 
 /* gated: MUL. 1x8x8x16 and 1x1x1x16 -> 1x8x8x16 */
@@ -202,18 +202,13 @@ static void run_gated(const int8_t *a, const int8_t *b, int8_t *out)
 /* peak: MAX_POOL_2D. 1x8x8x16 -> 1x1x1x16 */
 static void run_peak(const int8_t *in, int8_t *out)
 {
-    fill_bytes(&out[0], -128, 16);
-    for (int ky = 0; ky < 8; ky++) {
-        for (int kx = 0; kx < 8; kx++) {
-            raise_bytes(&out[0], &in[ky * 128 + kx * 16], 16);
-        }
-    }
+    largest_peak(&out[0], &in[0], 8, 8, 16);
 }
 
 /* logits: FULLY_CONNECTED. 1x16 and 4x16 -> 1x4 */
 static void run_logits(const int8_t *in, int8_t *out, const uint32_t *weights)
 {
-    shapes_asm_tile1x4_logits(&in[0], &weights[0], &out[0], 1, 1);
+    shapes_asm_tile1x4_logits(&in[0], &weights[0], &out[0], 4, 1);
 }
 
 /* softmax: SOFTMAX. 1x4 -> 1x4 */

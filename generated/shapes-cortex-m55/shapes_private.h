@@ -5,6 +5,7 @@
 #define SHAPES_PRIVATE_H_INCLUDED
 
 #include <stdint.h>
+#include <string.h>
 
 /* Wraps each call of a layer. `lite2c verify` and `lite2c bench` watch the run through it. */
 #ifndef SHAPES_STEP
@@ -19,6 +20,31 @@
 typedef char int_has_32_bits_or_more[sizeof(int) >= 4 ? 1 : -1];
 #if (-1 >> 1) != -1
 #error "This needs >> to keep the sign of a negative value"
+#endif
+
+/* The C library's copies can make unaligned accesses, whatever flags this file has. */
+#if defined(__thumb2__) && !defined(__ARM_FEATURE_UNALIGNED)
+__attribute__((unused)) static inline void move_bytes(void *to, const void *from, size_t bytes)
+{
+    /* Volatile, or the compiler would make the loops calls to the library. */
+    volatile uint8_t *target = to;
+    const uint8_t *source = from;
+    if (((uintptr_t)to | (uintptr_t)from | bytes) % 4 == 0) {
+        memmove(to, from, bytes);
+    } else if ((uintptr_t)to < (uintptr_t)from) {
+        while (bytes-- > 0) {
+            *target++ = *source++;
+        }
+    } else {
+        while (bytes-- > 0) {
+            target[bytes] = source[bytes];
+        }
+    }
+}
+#undef memcpy
+#undef memmove
+#define memcpy move_bytes
+#define memmove move_bytes
 #endif
 
 /* Attributes of the array in ram. Define this to place it yourself. */
@@ -122,14 +148,13 @@ MVE_INLINE void copy_bytes(int8_t *to, const int8_t *from, int count)
         : "lr", "q0", "q1", "cc", "memory");
 }
 
-/* `count` times 2 pixels, by `blocks` times 4 channels, over 25 inputs. */
-void shapes_asm_tile2x4_stem(const int8_t *in, const uint32_t *weights, int8_t *out, int blocks,
+/* `count` times 2 pixels, by 4 channels at a time, over 25 inputs. */
+void shapes_asm_tile2x4_stem(const int8_t *in, const uint32_t *weights, int8_t *out, int channels,
     int count);
 __extension__ __asm__(
     ASM_FUNCTION(shapes_asm_tile2x4_stem)
     "  push    {r4-r11, lr}\n"
     /* The frame holds weights, channels, and then the caller's count. */
-    "  lsls    r3, r3, #2\n"
     "  push    {r1, r3}\n"
     "  add     r9, r2, r3\n"
     "  mov     r3, r0\n"
@@ -407,14 +432,13 @@ __extension__ __asm__(
     "  pop     {r4-r8, pc}\n"
     ASM_END(shapes_asm_border_spatial));
 
-/* `count` times 2 pixels, by `blocks` times 4 channels, over 12 inputs. */
-void shapes_asm_tile2x4_mix(const int8_t *in, const uint32_t *weights, int8_t *out, int blocks,
+/* `count` times 2 pixels, by 4 channels at a time, over 12 inputs. */
+void shapes_asm_tile2x4_mix(const int8_t *in, const uint32_t *weights, int8_t *out, int channels,
     int count);
 __extension__ __asm__(
     ASM_FUNCTION(shapes_asm_tile2x4_mix)
     "  push    {r4-r11, lr}\n"
     /* The frame holds weights, channels, and then the caller's count. */
-    "  lsls    r3, r3, #2\n"
     "  push    {r1, r3}\n"
     "  add     r9, r2, r3\n"
     "  mov     r3, r0\n"
@@ -570,14 +594,13 @@ __extension__ __asm__(
     "  bx      lr\n"
     ASM_END(shapes_asm_copy_3x36_by_192));
 
-/* `count` times 2 pixels, by `blocks` times 4 channels, over 108 inputs. */
-void shapes_asm_tile2x4_reduce(const int8_t *in, const uint32_t *weights, int8_t *out, int blocks,
+/* `count` times 2 pixels, by 4 channels at a time, over 108 inputs. */
+void shapes_asm_tile2x4_reduce(const int8_t *in, const uint32_t *weights, int8_t *out, int channels,
     int count);
 __extension__ __asm__(
     ASM_FUNCTION(shapes_asm_tile2x4_reduce)
     "  push    {r4-r11, lr}\n"
     /* The frame holds weights, channels, and then the caller's count. */
-    "  lsls    r3, r3, #2\n"
     "  push    {r1, r3}\n"
     "  add     r9, r2, r3\n"
     "  mov     r3, r0\n"
@@ -741,14 +764,13 @@ __extension__ __asm__(
     "  pop     {pc}\n"
     ASM_END(shapes_asm_add_pixels_by_16));
 
-/* `count` times 1 pixel, by `blocks` times 8 channels, over 16 inputs. */
-void shapes_asm_tile1x8_excite(const int8_t *in, const uint32_t *weights, int8_t *out, int blocks,
+/* `count` times 1 pixel, by 8 channels at a time, over 16 inputs. */
+void shapes_asm_tile1x8_excite(const int8_t *in, const uint32_t *weights, int8_t *out, int channels,
     int count);
 __extension__ __asm__(
     ASM_FUNCTION(shapes_asm_tile1x8_excite)
     "  push    {r4-r11, lr}\n"
     /* The frame holds weights, channels, and then the caller's count. */
-    "  lsls    r3, r3, #3\n"
     "  push    {r1, r3}\n"
     "  add     r9, r2, r3\n"
     "  mov     r3, r0\n"
@@ -861,14 +883,23 @@ MVE_INLINE void raise_bytes(int8_t *to, const int8_t *from, int count)
         : "lr", "q0", "q1", "cc", "memory");
 }
 
-/* `count` times 1 pixel, by `blocks` times 4 channels, over 16 inputs. */
-void shapes_asm_tile1x4_logits(const int8_t *in, const uint32_t *weights, int8_t *out, int blocks,
+MVE_INLINE void largest_peak(int8_t *out, const int8_t *in, int rows, int columns, int channels)
+{
+    fill_bytes(out, -128, channels);
+    for (int y = 0; y < rows; y++) {
+        for (int x = 0; x < columns; x++) {
+            raise_bytes(out, &in[y * 128 + x * 16], channels);
+        }
+    }
+}
+
+/* `count` times 1 pixel, by 4 channels at a time, over 16 inputs. */
+void shapes_asm_tile1x4_logits(const int8_t *in, const uint32_t *weights, int8_t *out, int channels,
     int count);
 __extension__ __asm__(
     ASM_FUNCTION(shapes_asm_tile1x4_logits)
     "  push    {r4-r11, lr}\n"
     /* The frame holds weights, channels, and then the caller's count. */
-    "  lsls    r3, r3, #2\n"
     "  push    {r1, r3}\n"
     "  add     r9, r2, r3\n"
     "  mov     r3, r0\n"

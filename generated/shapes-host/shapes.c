@@ -91,7 +91,7 @@ static void run_stem(const int8_t *in, int8_t *out, const int8_t *weights, const
         }
         filled += 25;
         if (filled == 50) {
-            tile2x4_stem(patch, &weights[0], &scales[0], &out[0], 3, 1);
+            tile2x4_stem(patch, &weights[0], &scales[0], &out[0], 12, 1);
             out += 24;
             filled = 0;
         }
@@ -127,7 +127,7 @@ static void run_spatial(const int8_t *in, int8_t *out, const int8_t *weights, co
 /* mix: CONV_2D. 1x16x16x12 and 12x1x1x12 -> 1x16x16x12 */
 static void run_mix(const int8_t *in, int8_t *out, const int8_t *weights, const int32_t *scales)
 {
-    tile2x4_mix(&in[0], &weights[0], &scales[0], &out[0], 3, 8);
+    tile2x4_mix(&in[0], &weights[0], &scales[0], &out[0], 12, 8);
 }
 
 /* residual: ADD. 1x16x16x12 and 1x16x16x12 -> 1x16x16x12 */
@@ -167,7 +167,7 @@ static void run_reduce(const int8_t *in, int8_t *out, const int8_t *weights, con
         }
         filled += 108;
         if (filled == 216) {
-            tile2x4_reduce(patch, &weights[0], &scales[0], &out[0], 4, 1);
+            tile2x4_reduce(patch, &weights[0], &scales[0], &out[0], 16, 1);
             out += 32;
             filled = 0;
         }
@@ -194,7 +194,7 @@ static void run_squeeze(const int8_t *in, int8_t *out)
 /* excite: CONV_2D, relu6. 1x1x1x16 and 16x1x1x16 -> 1x1x1x16 */
 static void run_excite(const int8_t *in, int8_t *out, const int8_t *weights, const int32_t *scales)
 {
-    tile1x8_excite(&in[0], &weights[0], &scales[0], &out[0], 2, 1);
+    tile1x8_excite(&in[0], &weights[0], &scales[0], &out[0], 16, 1);
 }
 
 /* gated: MUL. 1x8x8x16 and 1x1x1x16 -> 1x8x8x16 */
@@ -231,7 +231,7 @@ static void run_peak(const int8_t *in, int8_t *out)
 /* logits: FULLY_CONNECTED. 1x16 and 4x16 -> 1x4 */
 static void run_logits(const int8_t *in, int8_t *out, const int8_t *weights, const int32_t *scales)
 {
-    tile1x4_logits(&in[0], &weights[0], &scales[0], &out[0], 1, 1);
+    tile1x4_logits(&in[0], &weights[0], &scales[0], &out[0], 4, 1);
 }
 
 /* softmax: SOFTMAX. 1x4 -> 1x4 */

@@ -5,6 +5,7 @@
 #define SHAPES_PRIVATE_H_INCLUDED
 
 #include <stdint.h>
+#include <string.h>
 
 /* Wraps each call of a layer. `lite2c verify` and `lite2c bench` watch the run through it. */
 #ifndef SHAPES_STEP
@@ -19,6 +20,31 @@
 typedef char int_has_32_bits_or_more[sizeof(int) >= 4 ? 1 : -1];
 #if (-1 >> 1) != -1
 #error "This needs >> to keep the sign of a negative value"
+#endif
+
+/* The C library's copies can make unaligned accesses, whatever flags this file has. */
+#if defined(__thumb2__) && !defined(__ARM_FEATURE_UNALIGNED)
+__attribute__((unused)) static inline void move_bytes(void *to, const void *from, size_t bytes)
+{
+    /* Volatile, or the compiler would make the loops calls to the library. */
+    volatile uint8_t *target = to;
+    const uint8_t *source = from;
+    if (((uintptr_t)to | (uintptr_t)from | bytes) % 4 == 0) {
+        memmove(to, from, bytes);
+    } else if ((uintptr_t)to < (uintptr_t)from) {
+        while (bytes-- > 0) {
+            *target++ = *source++;
+        }
+    } else {
+        while (bytes-- > 0) {
+            target[bytes] = source[bytes];
+        }
+    }
+}
+#undef memcpy
+#undef memmove
+#define memcpy move_bytes
+#define memmove move_bytes
 #endif
 
 static inline int first_failure(int earlier, int later)

@@ -5,8 +5,10 @@ from functools import cache
 import numpy as np
 import pytest
 
-from codegen.kernels.registry import builtin_registry
+from codegen.kernels import portable
+from codegen.kernels.registry import backends_for
 from codegen.target import load_target
+from codegen.target.options import Options
 from tests.support import layers
 from tests.support.builder import Layer, Tensor, constant, model
 from tests.support.catalogue import retyped
@@ -96,20 +98,18 @@ def sweep(family):
     return model(*(layer for n in COUNTS for layer in FAMILIES[family](n)))
 
 
-@cache
 def tuned_kernels(target):
     """What a core has besides the plain loops, which other tests cover."""
-    target = load_target(target)
-    own, plain = (builtin_registry(target, unrolls).backends for unrolls in (True, False))
-    blocked = {k.name for k in own["portable"]} - {k.name for k in plain["portable"]}
-    return blocked, target.backends
+    backends = backends_for(Options("net", load_target(target)))
+    plain = {kernel.name for kernel in portable.KERNELS}
+    return {k.name for b in backends for k in b.kernels} - plain
 
 
 def reaches_tuned_kernels(family, target):
-    blocked, backends = tuned_kernels(target)
     if family == "float":
-        return any("f32" in name for name in blocked)
-    return bool(backends) or family in ("depthwise", "conv", "pointwise", "dense")
+        return "conv_f32_blocked" in tuned_kernels(target)
+    is_scalar = not load_target(target).backends
+    return not is_scalar or family in ("depthwise", "conv", "pointwise", "dense", "table")
 
 
 def case(family, target):

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 
-from codegen.harness.graph_libraries import graph_library
 from codegen.harness.stimuli import stimuli
+from codegen.harness.vendor import vendor_of
 from codegen.plugin import load_plugins
 from codegen.support.errors import Refusal
 from tests.support import corpus, layers
@@ -124,7 +124,7 @@ def test_a_refused_layer_says_why_and_a_model_with_none_mapped_still_has_release
 def test_a_missing_library_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("LITE2C_VENDOR_LIBS", str(tmp_path))
     with pytest.raises(Refusal, match="make vendor-libs"):
-        graph_library(built(model(layers.softmax(Tensor((4,)))), "vsi-npu"))
+        vendor_of(built(model(layers.softmax(Tensor((4,)))), "vsi-npu"))
 
 
 def test_a_vendors_error_is_a_status_and_release_allows_another_run(tmp_path):
@@ -147,10 +147,10 @@ def test_a_vendors_error_is_a_status_and_release_allows_another_run(tmp_path):
     """
     for name, text in {**compiled.sources, "net_graphs.cpp": graphs, "main.cpp": main}.items():
         (tmp_path / name).write_text(text)
-    library, toolchain = graph_library(compiled), compiled.options.target.toolchain
+    library, toolchain = vendor_of(compiled), compiled.options.target.toolchain
     shell(toolchain.compiler, "-c", "net.c", "net_weights.c", cwd=tmp_path)
     files = ("main.cpp", "net_graphs.cpp", "net.o", "net_weights.o", *library.link_flags)
-    shell(toolchain.cpp_compiler, f"-I{library.includes[0]}", *files, cwd=tmp_path)
+    shell(toolchain.cpp_compiler, *library.compile_flags, *files, cwd=tmp_path)
     environment = {**os.environ, **library.environment}
     assert shell(*toolchain.runner, "./a.out", cwd=tmp_path, env=environment) == "2 0 0 "
 

@@ -65,9 +65,8 @@ def test_every_mode_and_budget_gives_the_same_bytes(stack, share):
 @given(graphs(), st.sampled_from(TARGETS), st.floats(0, 1))
 def test_a_budget_is_met_or_the_least_is_given(stack, target, share):
     content = model(*stack)
-    least, default, most = (
-        size_of(content, target, goal=g) for g in (Goal.RAM, Goal.SPEED, Goal.FLASH)
-    )
+    least, default = (size_of(content, target, goal=goal) for goal in (Goal.RAM, Goal.SPEED))
+    most = size_of(content, target, ram=2**30)
     assert least <= default <= most
     for budget in (least, round(least + share * (most - least))):
         assert size_of(content, target, ram=budget) <= budget
@@ -86,7 +85,7 @@ def test_a_plan_that_was_tampered_with_is_rejected(stack, data):
         for call in unrolled(plan.schedule.body)
         for read, written in product(call.accesses, repeat=2)
         if isinstance(call, Call) and (read.use, written.use) == (Use.READ, Use.WRITE)
-        if read.buffer.memory and read.buffer is not written.buffer
+        if not read.buffer.constant and read.buffer is not written.buffer
         if min(read.region.channels, written.region.count) > 1 and read.region.count
     ]
     assume(pairs)

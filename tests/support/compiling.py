@@ -10,13 +10,13 @@ from codegen.driver.pipeline import analyse
 from codegen.emit.build import build
 from codegen.frontend.tflite import parse_model
 from codegen.harness.compare import difference
-from codegen.harness.graph_libraries import installed
 from codegen.harness.stimuli import stimuli
 from codegen.harness.taps import Taps
+from codegen.harness.vendor import installed
 from codegen.harness.verify import verify
 from codegen.harness.workspace import run_model, workspace
 from codegen.ir import Rounding
-from codegen.kernels.protocol import GRAPH_BACKENDS
+from codegen.kernels.registry import builtin_backends
 from codegen.ops.interpreter import Interpreter
 from codegen.target import load_target
 from codegen.target.options import Options
@@ -48,8 +48,8 @@ def need(*programs):
 def need_tools(name):
     target = load_target(name)
     need(*target.toolchain.runner[:1], *filter(None, [target.toolchain.cpp_compiler]))
-    for backend in set(target.backends) & set(GRAPH_BACKENDS):
-        if not installed(backend).is_dir():
+    for backend in target.backends:
+        if builtin_backends(target)[backend].builds_graphs and not installed(backend).is_dir():
             pytest.skip(f"needs {backend}, which `make vendor-libs` installs")
     need(target.toolchain.compiler, *([target.emulator.program] if target.emulator else []))
 

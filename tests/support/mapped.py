@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from codegen.kernels.registry import builtin_registry
+from codegen.kernels.registry import builtin_backends
 from codegen.target import load_target
 from tests.support import strategies
 from tests.support.catalogue import CATALOGUE
@@ -12,7 +12,7 @@ TYPES = ("float32", "int8", "uint8")
 
 def mappers(target):
     loaded = load_target(target)
-    return [k for k in builtin_registry(loaded).backends[loaded.backends[0]] if k.maps_to]
+    return [k for k in builtin_backends(loaded)[loaded.backends[0]].kernels if k.maps_to]
 
 
 def families(target):

@@ -1,6 +1,7 @@
-"""Turns a broadcast MUL, ADD or SUB into the fewest nested loops. Every back end shares this."""
+"""Turns a broadcast MUL, ADD or SUB into the fewest nested loops."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -8,7 +9,9 @@ import numpy as np
 
 from codegen.ir import Array, DType, Op, Shape, Tensor
 from codegen.ir.row_layouts import Rowwise
-from codegen.kernels.protocol import Constant, Lowering
+from codegen.kernels.nests.channels import short_epilogue
+from codegen.kernels.nests.microkernel import Microkernel
+from codegen.kernels.protocol import Constant, Kernel, Lowering, Rule
 from codegen.ops.activation import output_clamp
 from codegen.ops.binary import Term, scaling
 
@@ -104,6 +107,23 @@ def lower_binary(op: Op, template: str, prescale: bool = True, **parameters: obj
     layout = Rowwise(counts[0], math.prod(counts[1:]), tuple(widths))
     in_place = frozenset(name for name, t in inputs.items() if t.count == op.output.count)
     return Lowering(template, layout, inputs, parameters, tuple(constants), in_place=in_place)
+
+
+def _multipliers_in_range(op: Op) -> bool:
+    scales = scaling(op)
+    multipliers = [scales.multiplier, *(t.multiplier for t in scales.terms if t.multiplier)]
+    return all(mantissa and shift >= -30 for mantissa, shift in multipliers)
+
+
+def binary(micro: Microkernel, prescale: bool = False) -> Iterator[Kernel]:
+    """run(a, b, out, count) takes a pointer for an operand that moves, and otherwise its value."""
+
+    def lower(op: Op) -> Lowering:
+        return lower_binary(op, "nests/binary.c.j2", prescale, epilogue=short_epilogue(op))
+
+    rule = Rule("multipliers of 2^-31 or more", _multipliers_in_range)
+    kinds = micro.families or _SYMBOLS
+    return (micro.kernel(k, [k], types, lower, rule) for k in kinds for types in micro.types)
 
 
 def _is_uniform(tensor: Tensor) -> bool:

@@ -1,22 +1,13 @@
-"""Rewrites an int8 linear layer's channels into the form that every tuned kernel finishes cheaply.
-
-For a sum `x` of raw int8 inputs times weights plus the bias, every tile computes
-
-    high = x + smmulr(x, factor)          TFLite's doubling high multiply
-    high -= high < 0                      only with `fix_ties`
-    out = clamp((high + offset) >> shift)
-
-where `offset` holds both the rounding and the output's zero point.
-"""
+"""Rewrites an int8 linear layer's channels into the form that every tile finishes cheaply."""
 
 from bisect import bisect_left
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from codegen.ir import Array, Op
+from codegen.kernels.nests.epilogue import AddBias, Epilogue, Rescale, Scale
 from codegen.kernels.protocol import Rule
 from codegen.ops.activation import integer_bounds
 from codegen.ops.binary import scaling
@@ -25,28 +16,6 @@ from codegen.ops.linear import OPERATORS
 
 # The largest shift for which an int8 value, shifted left, still leaves room in an int32.
 MAX_SHIFT = 22
-
-
-class Scale(NamedTuple):
-    factor: int
-    offset: int
-    shift: int
-
-    @property
-    def mantissa(self) -> int:
-        return int(mantissa_of(self.factor))
-
-
-@dataclass(frozen=True)
-class Epilogue:
-    """What a tile does to a finished sum."""
-
-    low: int
-    high: int
-    # TFLite rounds ties away from zero. That shows only if negative results are not clamped.
-    fix_ties: bool
-    # Set if all channels have one scale, which is then in the code and not among the weights.
-    shared: Scale | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +39,6 @@ class Channels:
 def smmlar_factor(mantissa: Array | int) -> Array | int:
     """Twice the mantissa needs 33 bits. SMMLAR adds the top one back through its accumulator."""
     return 2 * mantissa - 2**32
-
-
-def mantissa_of(factor: Any) -> Any:
-    return (factor + 2**32) // 2
 
 
 def rounding_offset(zero_point: int, shift: Array | int) -> Array | int:
@@ -123,7 +88,7 @@ def prepare_channels(op: Op) -> Channels | None:
         filters=filters,
         bias=bias,
         scales=scales[:, :0] if shared else scales,
-        epilogue=Epilogue(low, high, low < zero_point, shared),
+        epilogue=Epilogue.of(op, AddBias(), Rescale(low < zero_point, shared)),
         model_bytes=sum(tensor.nbytes for tensor in op.present_inputs[1:]),
     )
 
@@ -147,8 +112,8 @@ def channels_of(op: Op) -> Channels:
 def short_epilogue(op: Op) -> Epilogue | None:
     """The same form for MUL, ADD or SUB, if the multiplier allows it. Values are within 2^30."""
     mantissa, shift = scaling(op).multiplier
-    zero_point, (low, high) = op.output.zero_point, integer_bounds(op)
+    zero_point, (low, _) = op.output.zero_point, integer_bounds(op)
     if not 1 <= -shift <= (MAX_SHIFT if zero_point else 30):
         return None
     scale = Scale(int(smmlar_factor(mantissa)), int(rounding_offset(zero_point, -shift)), -shift)
-    return Epilogue(low, high, low < zero_point, scale)
+    return Epilogue.of(op, Rescale(low < zero_point, scale))

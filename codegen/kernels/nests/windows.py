@@ -1,30 +1,18 @@
-"""What the tuned kernels of every back end share: their rules, and the loops around their tiles."""
+"""The nests of layers with weights: the matrix product, and depthwise convolution."""
 
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from codegen.ir import Array, DType, Op
+from codegen.ir import DType, Op
 from codegen.ir.geometry import Window
-from codegen.kernels.protocol import Constant, Lowering, Rule, Scratch
+from codegen.kernels.nests.microkernel import Microkernel, Packing
+from codegen.kernels.protocol import Constant, Kernel, Lowering, Rule, Scratch
 from codegen.ops.linear import OPERATORS
 
 # Depthwise tiles unroll their taps, whose addresses must stay within reach of LDRD.
 _MAX_TAPS = 128
-
-
-class Stream(NamedTuple):
-    """A constant that a tile reads from start to end, with a part for each block of channels."""
-
-    name: str
-    blocks: Sequence[Array]
-    model_bytes: int
-
-    def constant(self, groups: int = 1) -> Constant:
-        data = np.concatenate([block.reshape(-1) for block in self.blocks])
-        stride = self.blocks[0].size if groups == 1 else data.size // groups
-        return Constant(self.name, data, "channels", stride, self.model_bytes)
 
 
 def window_of(op: Op) -> Window:
@@ -36,12 +24,16 @@ def _is_depthwise(op: Op) -> bool:
     return window.in_channels == window.groups == window.out_channels
 
 
+def _is_padded(window: Window) -> bool:
+    return any(axis.before or axis.after for axis in (window.rows, window.columns))
+
+
 ONE_GROUP = Rule("every output to see every input channel", lambda op: window_of(op).groups == 1)
-WIDE_GROUPS = Rule(
+_WIDE_GROUPS = Rule(
     "one group, or several outputs in each",
     lambda op: window_of(op).groups == 1 or window_of(op).channel_group > 1,
 )
-DEPTHWISE = (
+_DEPTHWISE = (
     Rule("a depth multiplier of 1", _is_depthwise),
     Rule(f"at most {_MAX_TAPS} taps", lambda op: window_of(op).taps <= _MAX_TAPS),
 )
@@ -54,72 +46,74 @@ def channel_blocks(window: Window, width: int) -> list[range]:
     return [group[first : first + width] for group in groups for first in range(0, size, width)]
 
 
-def slice_unit(window: Window, width: int) -> int:
-    """The channels at whose multiples a layer with such blocks may be cut."""
-    return width if window.groups == 1 else window.channel_group
+def _constants(packing: Packing, groups: int = 1) -> Iterator[Constant]:
+    for name, parts, model_bytes in packing.streams:
+        data = np.concatenate([part.reshape(-1) for part in parts])
+        stride = parts[0].size if groups == 1 else data.size // groups
+        yield Constant(name, data, "channels", stride, model_bytes)
 
 
-def blocked_lowering(
-    op: Op,
-    backend: str,
-    tile: Hashable,
-    shape: tuple[int, int],
-    streams: Sequence[Stream],
-    slack: int = 0,
-    patch_type: DType | None = None,
-) -> Lowering:
-    """Runs the back end's `conv_tile` on some pixels by some channels.
+def product(micro: Microkernel) -> Iterator[Kernel]:
+    """tile(in, CONSTANTS..., out, channels, count) computes `count` times its pixels."""
 
-    A window that is not one run of the input is first copied to a patch, with `slack` to spare.
-    With a `patch_type`, every window is, and is widened to that.
-    """
-    window, (pixels, width) = window_of(op), shape
-    is_padded = any(axis.before or axis.after for axis in (window.rows, window.columns))
-    gathers = window.taps > 1 or is_padded or patch_type is not None
-    patch = Scratch(
-        "patch", patch_type or op.input(0).dtype, pixels * window.taps * window.depth + slack
-    )
-    constants = [stream.constant(window.groups) for stream in streams]
-    parameters = {
-        "window": window,
-        "backend": backend,
-        "tile": tile,
-        "block_sizes": [stream.blocks[0].size for stream in streams],
-        "pixels": pixels,
-        "width": width,
-        "gathers": gathers,
-        "widens": patch_type is not None,
-        "streams": {constant.name: constant.stride for constant in constants},
-    }
-    return Lowering(
-        "portable/blocked.c.j2",
-        window,
-        {"in": op.input(0)},
-        parameters,
-        tuple(constants),
-        (patch,) * gathers,
-        channel_block=slice_unit(window, width),
-    )
+    def lower(op: Op) -> Lowering:
+        assert micro.pack
+        window, packing = window_of(op), micro.pack(op)
+        movers, length = packing.movers, window.taps * window.depth
+        # A window that is not one run of the input is first copied to a patch.
+        patches = packing.pixels * (window.taps > 1 or _is_padded(window) or bool(movers.dtype))
+        scratch = []
+        if step := movers.interleave:
+            # Two values to a word. Taps that are not whole steps are first put side by side.
+            length += -length % step
+            scratch.append(Scratch("lanes", DType.UINT32, length // 2 * packing.pixels))
+            patches = int(window.taps > 1 and window.depth % step != 0)
+        if patches:
+            dtype = movers.dtype or op.input(0).dtype
+            scratch.append(Scratch("patch", dtype, patches * length + movers.slack))
+        constants = tuple(_constants(packing, window.groups))
+        parameters = {
+            **packing._asdict(),
+            "window": window,
+            "gathers": bool(patches),
+            "block_sizes": [stream.parts[0].size for stream in packing.streams],
+            "streams": {constant.name: constant.stride for constant in constants},
+        }
+        block = packing.width if window.groups == 1 else window.channel_group
+        template, inputs = "nests/product.c.j2", {"in": op.input(0)}
+        return Lowering(template, window, inputs, parameters, constants, tuple(scratch), {}, block)
+
+    (family,) = micro.families or ("conv",)
+    return (micro.kernel(family, OPERATORS, types, lower, _WIDE_GROUPS) for types in micro.types)
 
 
-def depthwise_lowering(
-    op: Op, backend: str, tile: Hashable, constants: Sequence[Constant], channel_block: int
-) -> Lowering:
-    """Runs the back end's `depthwise_tile`, in one form for interiors and one for borders."""
-    window, source = window_of(op), op.input(0)
-    parameters = {
-        "window": window,
-        "backend": backend,
-        "tile": tile,
-        "streams": [constant.name for constant in constants],
-    }
-    if any(axis.before or axis.after for axis in (window.rows, window.columns)):
-        count = window.out_channels + -window.out_channels % 4
-        zeros = np.full(count, source.zero_point, source.dtype.numpy)
-        # Bytes are stored as words, so that they are aligned like the pixels that they stand for.
-        words = zeros.view(np.uint32) if source.dtype.size == 1 else zeros
-        constants = (*constants, Constant("padding", words))
-    template, inputs = "portable/split_borders.c.j2", {"in": source}
-    return Lowering(
-        template, window, inputs, parameters, tuple(constants), channel_block=channel_block
+def depthwise(micro: Microkernel) -> Iterator[Kernel]:
+    """For interiors, tile(in, CONSTANTS..., out, channels, pixels) has its taps at fixed offsets.
+    For borders, tile(taps, CONSTANTS..., out, channels) is given each one's address."""
+
+    def lower(op: Op) -> Lowering:
+        assert micro.pack
+        window, source, packing = window_of(op), op.input(0), micro.pack(op)
+        constants, block = list(_constants(packing)), packing.width
+        if window.out_channels % block:
+            # The last pass shares channels with the one before, so the layer is not cut.
+            block = window.out_channels
+            constants = [replace(constant, stride=constant.data.size) for constant in constants]
+        parameters = {
+            "window": window,
+            "tile": packing.tile,
+            "streams": [c.name for c in constants],
+        }
+        if _is_padded(window):
+            count = window.out_channels + -window.out_channels % 4
+            zeros = np.full(count, source.zero_point, source.dtype.numpy)
+            # Bytes are stored as words, to be aligned like the pixels that they stand for.
+            constants.append(
+                Constant("padding", zeros.view("u4") if zeros.itemsize == 1 else zeros)
+            )
+        template, inputs = "nests/depthwise.c.j2", {"in": source}
+        return Lowering(template, window, inputs, parameters, tuple(constants), channel_block=block)
+
+    return (
+        micro.kernel("depthwise", ["DEPTHWISE_CONV_2D"], t, lower, *_DEPTHWISE) for t in micro.types
     )

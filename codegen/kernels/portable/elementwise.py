@@ -7,7 +7,7 @@ from codegen.ir import Op
 from codegen.ir.row_layouts import Rowwise
 from codegen.kernels.naming import kernel_name
 from codegen.kernels.nests.broadcast import lower_binary
-from codegen.kernels.protocol import Constant, Kernel, Lowering, Rule
+from codegen.kernels.protocol import Constant, Kernel, Lowering, Rule, Speed
 from codegen.ops import binary, quantize
 from codegen.ops.base import ANY
 from codegen.ops.dynamic_range import ROUND_TO_INT8, ROUNDING
@@ -49,6 +49,7 @@ KERNELS = (
             (kind,),
             (signature,),
             partial(lower_binary, template="portable/binary.c.j2"),
+            speed=Speed(per_output=45 if signature in binary.QUANTISED else 20),
         )
         for kind, operator in binary.OPERATORS.items()
         for signature in operator.signatures

@@ -16,7 +16,7 @@ from codegen.ops.scales import multipliers, real_multipliers
 _FAMILIES = {"CONV_2D": "conv", "DEPTHWISE_CONV_2D": "depthwise", "FULLY_CONNECTED": "dense"}
 
 
-def _lower(op: Op) -> Lowering:
+def lower(op: Op) -> Lowering:
     window = OPERATORS[op.kind].window(op)
     constants, parameters = weighted_parts(op, OPERATORS[op.kind])
     parameters["window"] = window
@@ -87,7 +87,7 @@ def _sums_fit(op: Op, filters: Array) -> bool:
 SPEED = Speed(per_mac=6.5, per_output=35, per_call=50)
 
 KERNELS = tuple(
-    Kernel(kernel_name(family, signature), (kind,), (signature,), _lower, speed=SPEED)
+    Kernel(kernel_name(family, signature), (kind,), (signature,), lower, speed=SPEED)
     for kind, family in _FAMILIES.items()
     for signature in OPERATORS[kind].signatures
 )

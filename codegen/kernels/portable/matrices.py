@@ -18,7 +18,7 @@ from codegen.ops.softmax import difference_multiplier
 from codegen.ops.totals import total_multiplier
 
 
-def _lower_matmul(op: Op) -> Lowering:
+def lower_matmul(op: Op) -> Lowering:
     shapes = (tensor.shape[:-2] for tensor in (op.output, *op.present_inputs))
     counts, strides = merge_dimensions(*shapes)
     tables, shared = split_scaling(scaling(op) if op.input(1).is_quantised else {})
@@ -64,7 +64,7 @@ def _lower_normalisation(op: Op) -> Lowering:
     return replace(lowering, parameters=parameters, constants=(table,))
 
 
-_SUMS_FIT = Rule(
+SUMS_FIT = Rule(
     "int8 sums of at most 32,768 products",
     lambda op: op.output.dtype is not DType.INT8 or BATCH_MATMUL.sides(op)[1] <= 2**15,
 )
@@ -76,8 +76,8 @@ KERNELS = (
             kernel_name("matmul", types),
             ("BATCH_MATMUL",),
             (types,),
-            _lower_matmul,
-            (_SUMS_FIT,),
+            lower_matmul,
+            (SUMS_FIT,),
             speed=SPEED,
         )
         for types in BATCH_MATMUL.signatures

@@ -9,7 +9,7 @@ from codegen.ir import DType, Op, Shape
 from codegen.ir.row_layouts import Rowwise
 from codegen.kernels.naming import kernel_name
 from codegen.kernels.nests.broadcast import merge_dimensions
-from codegen.kernels.portable.lookups import BYTES
+from codegen.kernels.nests.lookup import BYTES
 from codegen.kernels.protocol import Constant, Kernel, Lowering, Speed
 from codegen.ops import curves, pointwise, unary
 from codegen.ops.activation import output_clamp

@@ -40,7 +40,7 @@ def sum_fits(op: Op, count: int) -> bool:
     return not op.input(0).is_quantised or count * 256 ** op.input(0).dtype.size < 2**31
 
 
-_SUM_FITS = Rule(
+SUM_FITS = Rule(
     "sums that fit 32 bits", lambda op: sum_fits(op, OPERATORS[op.kind].window(op).taps)
 )
 
@@ -50,7 +50,7 @@ KERNELS = tuple(
         (kind,),
         (signature,),
         partial(lower_pool, template="portable/pool.c.j2"),
-        () if kind == "MAX_POOL_2D" else (_SUM_FITS,),
+        () if kind == "MAX_POOL_2D" else (SUM_FITS,),
         speed=Speed(per_input=6, per_output=15),
     )
     for kind, operator in OPERATORS.items()

@@ -14,7 +14,7 @@ from codegen.ops.recurrent import BIASES, LSTM, RECURRENT, SVDF, WEIGHTS
 from codegen.ops.views import SHIFT_IN
 
 
-def _lower_lstm(op: Op) -> Lowering:
+def lower_lstm(op: Op) -> Lowering:
     parts = {"weights": WEIGHTS, "recurrent": RECURRENT, "bias": BIASES}
     stacks = {name: LSTM.stacked(op, positions) for name, positions in parts.items()}
     tables = [Constant(name, stack, model_bytes=stack.nbytes) for name, stack in stacks.items()]
@@ -62,7 +62,7 @@ KERNELS = (
             kernel_name("lstm", t),
             ("UNIDIRECTIONAL_SEQUENCE_LSTM",),
             (t,),
-            _lower_lstm,
+            lower_lstm,
             speed=SPEED,
         )
         for t in LSTM.signatures

@@ -48,7 +48,7 @@ def _lower(op: Op) -> Lowering:
     )
 
 
-_SUM_FITS = Rule("sums that fit 32 bits", lambda op: sum_fits(op, OPERATORS[op.kind].count(op)))
+SUM_FITS = Rule("sums that fit 32 bits", lambda op: sum_fits(op, OPERATORS[op.kind].count(op)))
 _SPEED = Speed(per_input=6, per_output=25)
 
 KERNELS = tuple(
@@ -57,7 +57,7 @@ KERNELS = tuple(
         (kind,),
         (types,),
         _lower,
-        (_SUM_FITS,) * isinstance(operator, Total),
+        (SUM_FITS,) * isinstance(operator, Total),
         speed=_SPEED,
     )
     for kind, operator in OPERATORS.items()

@@ -57,18 +57,30 @@ def _lower(op: Op) -> Lowering:
 
 
 def _stays_sparse(op: Op) -> bool:
-    if not op.input(1).is_sparse:
+    if op.kind not in _KINDS or not op.input(1).is_sparse:
         return False
-    window, filters = OPERATORS[op.kind].window(op), OPERATORS[op.kind].filters(op)
+    operator = OPERATORS[op.kind]
+    if operator.signature(op) not in _TYPES:
+        return False
+    window, filters = operator.window(op), operator.filters(op)
     is_pointwise = window.taps == window.groups == 1 and not op.input(1).zero_point
     return is_pointwise and _blocks(filters).nbytes < filters.nbytes
 
 
 _RULE = Rule("one tap, and weights that the file stores sparsely and are smaller so", _stays_sparse)
 
+_DENSE = Rule("weights that are not smaller as sparse ones", lambda op: not _stays_sparse(op))
+_TYPES = ("float32", "int8", "int16", "float32 by int8")
+
 KERNELS = tuple(
-    Kernel(
-        kernel_name("sparse", types), _KINDS, (types,), _lower, (_RULE,), speed=SPEED, is_first=True
-    )
-    for types in ("float32", "int8", "int16", "float32 by int8")
+    Kernel(kernel_name("sparse", types), _KINDS, (types,), _lower, (_RULE,), speed=SPEED)
+    for types in _TYPES
 )
+
+
+def declining(kernel: Kernel) -> Kernel:
+    """Whatever its speed, a kernel may not store weights in more flash than the file does."""
+    competes = set(kernel.operators) & set(_KINDS) and set(kernel.signatures) & set(_TYPES)
+    if competes and kernel not in KERNELS:
+        return replace(kernel, rules=(*kernel.rules, _DENSE))
+    return kernel

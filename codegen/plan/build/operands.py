@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,34 +11,43 @@ from codegen.ir.geometry import Region, Tile
 from codegen.kernels.protocol import OUTPUT, Candidate, Constant
 from codegen.plan.schedule import Access, Buffer, Call, Use
 from codegen.plan.slices.tiling import CHANNELS, along, constant_part, operand_types
+from codegen.target import FLASH
 
-# A tensor's buffer, and the byte of it at which the tensor starts.
-Locate = Callable[[Tensor], tuple[Buffer, int]]
+
+class Site(NamedTuple):
+    """Where things lie unless a bank is named for them."""
+
+    # A tensor's buffer, and the byte of it at which the tensor starts.
+    locate: Callable[[Tensor], tuple[Buffer, int]]
+    main: str
+    # For what lasts from one run to the next.
+    lasting: str
+
 
 _NOWHERE = Region.flat(range(0))
 
 
 def operand_homes(
-    step: Candidate, locate: Locate, memory_of: Callable[[str], str], channels: Sequence[range]
+    step: Candidate, site: Site, banks: Mapping[str, str], channels: Sequence[range]
 ) -> dict[str, Access]:
-    """An empty access to the start of each. `memory_of` places scratch."""
+    """An empty access to the start of each. `banks` may place scratch."""
     types, label = operand_types(step), step.op.label
     homes = {}
     for name, tensor in step.tensors.items():
-        (buffer, offset), use = locate(tensor), Use.WRITE if name == OUTPUT else Use.READ
+        (buffer, offset), use = site.locate(tensor), Use.WRITE if name == OUTPUT else Use.READ
         placed = _NOWHERE.shifted(offset // tensor.dtype.size)
         homes[name] = Access(name, use, buffer, types[name], tensor.id, _NOWHERE, placed)
     for constant in step.lowering.constants:
         name, stored = constant.name, _stored(constant, step, channels)
-        buffer = Buffer(f"{label}_{name}", stored.data.nbytes, stored.data.itemsize, None, stored)
+        buffer = Buffer(f"{label}_{name}", stored.data.nbytes, stored.data.itemsize, FLASH, stored)
         homes[name] = Access(name, Use.READ, buffer, types[name], stored, _NOWHERE, _NOWHERE)
     for scratch in step.lowering.scratch:
         name, size = scratch.name, scratch.dtype.size
-        buffer = Buffer(f"{label}_{name}", scratch.count * size, size, memory_of(name))
+        buffer = Buffer(f"{label}_{name}", scratch.count * size, size, banks.get(name, site.main))
         value = buffer if scratch.carried else None
         homes[name] = Access(name, Use.SCRATCH, buffer, types[name], value, _NOWHERE, _NOWHERE)
     for name, values in step.lowering.state.items():
-        buffer = Buffer.of_state(f"{label}_{name}", values, memory_of(name))
+        buffer = Buffer.of_state(f"{label}_{name}", values, site.lasting)
         homes[name] = Access(name, Use.CARRY, buffer, types[name], buffer, _NOWHERE, _NOWHERE)
     return homes
 

@@ -6,18 +6,18 @@ from itertools import takewhile
 
 from codegen.plan.memory.lifetimes import lifetimes, timed_nodes
 from codegen.plan.schedule import Call, Copy, Group, Node, Schedule, steps_of
-from codegen.plan.search.staging import Banks
+from codegen.plan.search.estimate import Banks
 
 
 def prefetch_constants(schedule: Schedule, banks: Banks) -> Schedule:
     """Only where their bank has room. The wait stays where it was."""
-    used: Counter[tuple[str | None, int]] = Counter()
+    used: Counter[tuple[str, int]] = Counter()
     for buffer, live in lifetimes(schedule).items():
         if buffer.memory in banks.names:
             used.update(
                 dict.fromkeys(((buffer.memory, t) for t in live), banks.padded(buffer.size))
             )
-    sizes: dict[str | None, int] = dict(zip(banks.names, banks.sizes, strict=True))
+    sizes: dict[str, int] = dict(zip(banks.names, banks.sizes, strict=True))
 
     body = list(schedule.body)
     for index, (times, _) in enumerate(list(timed_nodes(schedule))[:-1]):
@@ -33,7 +33,7 @@ def prefetch_constants(schedule: Schedule, banks: Banks) -> Schedule:
             assert isinstance(copy, Copy)
             slot = copy.target.buffer
             needed = used[slot.memory, time] + banks.padded(slot.size)
-            if copy.source.buffer.memory is None and needed <= sizes[slot.memory]:
+            if copy.source.buffer.constant and needed <= sizes[slot.memory]:
                 used[slot.memory, time] = needed
                 early.append(copy)
         if early:

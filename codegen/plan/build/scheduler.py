@@ -7,6 +7,7 @@ from typing import NamedTuple
 from codegen.ir import Tensor
 from codegen.ir.geometry import Region
 from codegen.kernels.protocol import OUTPUT, Candidate
+from codegen.plan.build.operands import Site
 from codegen.plan.build.slicer import layer_nodes
 from codegen.plan.build.streamer import Streamer
 from codegen.plan.schedule import (
@@ -42,6 +43,7 @@ class Placement:
     shortfalls: Mapping[Candidate, Shortfall] = field(default_factory=dict)
     # Where everything else is.
     main: str = MAIN_MEMORY
+    lasting: str = MAIN_MEMORY
 
 
 class Scheduler:
@@ -50,15 +52,17 @@ class Scheduler:
     def __init__(self, usage: Usage, placement: Placement) -> None:
         self._usage, self._placement = usage, placement
         graph, owner_of = usage.graph, usage.storage.owner
+        self._site = Site(self._locate, placement.main, placement.lasting)
         self._ends: dict[int, Buffer] = {}
+        memory = placement.lasting if usage.keep_io else placement.main
         for role, tensors in (("input", graph.inputs), ("output", graph.outputs)):
             for position, tensor in enumerate(tensors):
-                buffer = _buffer(f"{role}_{position}", tensor, placement.main, usage.keep_io)
+                buffer = _buffer(f"{role}_{position}", tensor, memory, usage.keep_io)
                 self._ends.setdefault(owner_of(tensor).id, buffer)
         variables = []
         for position, variable in enumerate(graph.variables):
             variables.append(
-                Buffer.of_state(f"variable_{position}", variable.initial, placement.main)
+                Buffer.of_state(f"variable_{position}", variable.initial, placement.lasting)
             )
             self._ends[variable.before.id] = self._ends[variable.after.id] = variables[-1]
         # Where the layers find each tensor. For an end, that may be a copy in a bank.
@@ -75,7 +79,7 @@ class Scheduler:
                 continue
             for step in part.run.steps:
                 self._add_homes(step, part.run.inner)
-            streamer = Streamer(part, usage, self._locate, placement.main)
+            streamer = Streamer(part, usage, self._site)
             self._streamers[len(body)] = streamer
             body.append(streamer.outline)
             time += len(part.run.layers)
@@ -139,7 +143,7 @@ class Scheduler:
                 self._overwrites[result] = source
         nodes = (
             *before,
-            *layer_nodes(step, layer.staging, self._locate, self._placement.main),
+            *layer_nodes(step, layer.staging, self._site),
             *after,
         )
         return nodes[0] if len(nodes) == 1 and isinstance(nodes[0], Call) else Group((step,), nodes)

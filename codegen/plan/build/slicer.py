@@ -7,7 +7,7 @@ from itertools import product
 from codegen.ir.geometry import Region, Tile
 from codegen.kernels.protocol import OUTPUT, Candidate
 from codegen.plan.build.loops import roll
-from codegen.plan.build.operands import Locate, make_call, operand_homes
+from codegen.plan.build.operands import Site, make_call, operand_homes
 from codegen.plan.schedule import Access, Buffer, Call, Copy, Node, Use, Wait
 from codegen.plan.search.staging import Staging
 from codegen.plan.slices.tiling import BATCH, CHANNELS, along, operand_regions, split
@@ -16,9 +16,9 @@ from codegen.plan.slices.tiling import BATCH, CHANNELS, along, operand_regions, 
 _Index = tuple[int, ...]
 
 
-def layer_nodes(step: Candidate, staging: Staging, locate: Locate, main: str) -> list[Node]:
-    """Scratch with no bank goes in the memory `main`. No copy is left under way."""
-    return _Slicer(step, staging, locate, main).nodes()
+def layer_nodes(step: Candidate, staging: Staging, site: Site) -> list[Node]:
+    """No copy is left under way."""
+    return _Slicer(step, staging, site).nodes()
 
 
 class _Slot:
@@ -47,7 +47,7 @@ class _Slot:
 
 
 class _Slicer:
-    def __init__(self, step: Candidate, staging: Staging, locate: Locate, main: str) -> None:
+    def __init__(self, step: Candidate, staging: Staging, site: Site) -> None:
         self._step = step
         self._lowering = lowering = step.lowering
         tiling = staging.tiling
@@ -57,7 +57,7 @@ class _Slicer:
         self._turns = {index: turn for turn, index in enumerate(self._indices)}
         self._tiles = list(map(self._tile, self._indices))
 
-        homes = operand_homes(step, locate, lambda n: staging.banks.get(n, main), parts[CHANNELS])
+        homes = operand_homes(step, site, staging.banks, parts[CHANNELS])
         # For each call, where its operands lie outside the slots.
         self._at_home = [
             {

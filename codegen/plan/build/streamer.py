@@ -8,7 +8,7 @@ from codegen.ir import Tensor
 from codegen.ir.geometry import Region
 from codegen.kernels.protocol import OUTPUT, Candidate
 from codegen.plan.build.loops import roll
-from codegen.plan.build.operands import Locate, make_call, operand_homes
+from codegen.plan.build.operands import Site, make_call, operand_homes
 from codegen.plan.schedule import Access, Buffer, Copy, Group, Leaf, Node, Trail, Use, Wait
 from codegen.plan.slices.stream import Move, Progress, Stream
 from codegen.plan.slices.tiling import operand_regions
@@ -51,9 +51,9 @@ class _Line:
 
 
 class Streamer:
-    def __init__(self, stream: Stream, usage: Usage, locate: Locate, main: str) -> None:
-        """`locate` is asked only about tensors that are whole somewhere."""
-        self._stream, self._usage, self._locate = stream, usage, locate
+    def __init__(self, stream: Stream, usage: Usage, site: Site) -> None:
+        """The site is asked only about tensors that are whole somewhere."""
+        self._stream, self._usage, self._locate = stream, usage, site.locate
         run, lines = stream.run, stream.trace.lines
         self._lines: dict[int, _Line] = {}
         self._lives: dict[Buffer, range] = {}
@@ -63,11 +63,11 @@ class Streamer:
             for name, tensor in step.tensors.items():
                 held = tensor if name == OUTPUT else usage.storage.owner(tensor)
                 if held.id not in self._lines and (held.id in run.inner or held.id in stream.banks):
-                    (size, live), memory = lines[held.id], stream.banks.get(held.id, main)
+                    (size, live), memory = lines[held.id], stream.banks.get(held.id, site.main)
                     alignment = held.dtype.scalar.size
                     buffer = Buffer(f"{step.op.label}_{name}_rows", size, alignment, memory)
                     self._lines[held.id], self._lives[buffer] = _Line(buffer, held, name), live
-            self._homes.append(self._operands(position, step, main))
+            self._homes.append(self._operands(position, step, site))
 
     @property
     def outline(self) -> Group:
@@ -110,7 +110,7 @@ class Streamer:
                 return None
         return mirror
 
-    def _operands(self, position: int, step: Candidate, main: str) -> dict[str, Access]:
+    def _operands(self, position: int, step: Candidate, site: Site) -> dict[str, Access]:
         stream, storage = self._stream, self._usage.storage
         layout, throughout = step.lowering.layout, range(len(stream.run.layers))
 
@@ -120,9 +120,9 @@ class Streamer:
                 return self._lines[owner].buffer, storage.offset(tensor)
             return self._locate(tensor)
 
-        homes = operand_homes(
-            step, locate, lambda n: stream.banks.get((position, n), main), [layout.whole.channels]
-        )
+        scratch = (s.name for s in step.lowering.scratch if (position, s.name) in stream.banks)
+        banks = {name: stream.banks[position, name] for name in scratch}
+        homes = operand_homes(step, site._replace(locate=locate), banks, [layout.whole.channels])
         for name, home in homes.items():
             if home.buffer.constant and (position, name) in stream.banks:
                 size, bank = home.buffer.size, stream.banks[position, name]
@@ -131,7 +131,7 @@ class Streamer:
                 target = replace(source, use=Use.WRITE, buffer=slot)
                 self._preloads.append(Copy(step, (source, target)))
                 homes[name] = home = replace(home, buffer=slot)
-            if home.buffer.memory:
+            if not home.buffer.constant:
                 is_brief = home.use is Use.SCRATCH and home.value is None
                 live = range(position, position + 1) if is_brief else throughout
                 self._lives.setdefault(home.buffer, live)

@@ -13,7 +13,7 @@ from codegen.ops.storage import Storage
 from codegen.plan.check.contents import Contents, Label
 from codegen.plan.schedule import Access, Buffer, Call, Copy, Plan, Stretch, Use, unrolled
 from codegen.support.errors import InternalError
-from codegen.target import SLOW_MEMORIES
+from codegen.target import FLASH, SLOW_MEMORIES
 
 _BUSY = ("a copy is under way", 0)
 
@@ -147,7 +147,7 @@ class _Checker:
         for run in access.runs():
             if not 0 <= run.offset <= buffer.size - run.size:
                 raise _fail(f"an access leaves {buffer.name}")
-            if buffer.memory is not None:
+            if buffer.memory != FLASH:
                 yield self._place(buffer, run, access.value, access.dtype.scalar.size)
             elif access.use is not Use.READ:
                 raise _fail(f"the constant {buffer.name} is written")
@@ -157,7 +157,7 @@ class _Checker:
     def _place(
         self, buffer: Buffer, run: Stretch, value: int | Constant | Buffer | None, alignment: int
     ) -> _Bytes:
-        if buffer.memory is None:
+        if buffer.memory == FLASH:
             raise _fail(f"{buffer.name} is not in RAM")
         start = self._plan.offsets[buffer] + run.offset
         if not 0 <= start <= self._plan.sizes[buffer.memory] - run.size:

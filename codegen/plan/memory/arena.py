@@ -3,7 +3,7 @@
 from codegen.plan.memory.lifetimes import lifetimes
 from codegen.plan.memory.packing import Block, extent, pack
 from codegen.plan.schedule import Buffer, Plan, Schedule
-from codegen.target import Target
+from codegen.target import KEPT_MEMORY, Target
 
 
 def allocate(schedule: Schedule, target: Target) -> Plan:
@@ -20,7 +20,8 @@ def allocate(schedule: Schedule, target: Target) -> Plan:
 
     offsets: dict[Buffer, int] = {}
     sizes: dict[str, int] = {}
-    for name, memory in target.memories.items():
+    kept = {KEPT_MEMORY: target.ram} if any(b.memory == KEPT_MEMORY for b in spans) else {}
+    for name, memory in {**target.writable, **kept}.items():
         buffers = {buffer: i for i, buffer in enumerate(b for b in spans if b.memory == name)}
         unit = max([memory.alignment, *(buffer.alignment for buffer in buffers)])
         blocks = [Block(b.size + -b.size % unit, spans[b]) for b in buffers]

@@ -23,7 +23,9 @@ def lifetimes(schedule: Schedule) -> dict[Buffer, range]:
         if isinstance(node, Group) and node.lives:
             uses += ((buffer, times[live.start : live.stop]) for buffer, live in node.lives.items())
         else:
-            uses += ((access.buffer, times) for access in accesses([node]) if access.buffer.memory)
+            uses += (
+                (access.buffer, times) for access in accesses([node]) if not access.buffer.constant
+            )
         end = times.stop
     uses += ((buffer, range(end, end + 1)) for buffer in schedule.outputs)
 

@@ -5,16 +5,14 @@ from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
+from itertools import product
 from typing import NamedTuple
 
-from codegen.kernels.protocol import MAC_OPERANDS, OUTPUT, Candidate, Constant, Lowering
+from codegen.kernels.cost import Cost
+from codegen.kernels.protocol import MAC_OPERANDS, OUTPUT, Candidate
+from codegen.plan.search.estimate import MAIN_WEIGHT, Banks, copy_cycles
 from codegen.plan.slices.tiling import Footprints, Tiling, channel_block, operand_types
 from codegen.support import limits
-
-# Between plans that move equal bytes, these weigh other costs against that of a call.
-_COPIES_PER_CALL = 16
-SHARED_BANK_CALLS = 64
-_NO_OVERLAP_FACTOR = 3
 
 
 @dataclass(frozen=True)
@@ -26,44 +24,16 @@ class Staging:
     double_buffered: bool = False
 
 
-class Cost(NamedTuple):
-    """Compared in this order."""
-
-    moved_bytes: int = 0
-    # Calls, weighted as above.
-    effort: int = 0
-    bank_bytes: int = 0
-
-    def plus(self, other: "Cost") -> "Cost":
-        return Cost(*(a + b for a, b in zip(self, other, strict=True)))
-
-
 class Option(NamedTuple):
     cost: Cost
     staging: Staging
 
 
-class Banks(NamedTuple):
-    """The fast memories, as the planner sees them."""
-
-    names: tuple[str, ...]
-    sizes: tuple[int, ...]
-    # Every buffer takes a multiple of this.
-    unit: int
-    dma: bool
-
-    def padded(self, size: int) -> int:
-        return size + -size % self.unit
-
-    def capped(self, most: int) -> "Banks":
-        sizes = (min(size, most) for size in self.sizes)
-        return self._replace(sizes=tuple(size - size % self.unit for size in sizes))
-
-
 class _Mode(NamedTuple):
+    staged: tuple[str, ...]
     # A MAC's two operands must be in different banks.
-    apart: bool
-    double_buffered: bool
+    apart: bool = False
+    double_buffered: bool = False
 
 
 # Free bytes in each bank, and the bank's index for each operand that already lies in one.
@@ -73,31 +43,37 @@ Resident = tuple[tuple[str, int], ...]
 _Cutter = Callable[[int, int, Callable[[int], Option | None]], Option | None]
 
 
-def fetched_constants(lowering: Lowering) -> list[Constant]:
-    """Those that go through a bank. Scales and the like are read where they lie."""
-    return [c for c in lowering.constants if c.model_bytes or c.name in lowering.fast]
-
-
 def staging_key(step: Candidate) -> Hashable:
     """Layers with equal keys can share one search."""
     lowering = step.lowering
     constants = tuple((c.data.size, c.along, c.stride, c.model_bytes) for c in lowering.constants)
     slicing = (lowering.layout, lowering.channel_block, lowering.splits_image, lowering.fast)
-    return slicing, tuple(operand_types(step).items()), constants, lowering.scratch
+    types = tuple(operand_types(step).items())
+    return slicing, types, constants, lowering.scratch, step.kernel.speed, step.op.kind
 
 
 class StagingSearch:
+    """Its costs are what slices and memories add to the layer's own."""
+
     def __init__(self, step: Candidate, banks: Banks) -> None:
-        self._banks = banks
-        self._lowering = lowering = step.lowering
+        self._step, self._banks, self._lowering = step, banks, step.lowering
         self._footprints = Footprints(step)
-        constants = (constant.name for constant in fetched_constants(lowering))
-        self._fetched = (*lowering.inputs, *constants, *(s.name for s in lowering.scratch))
-        self._is_mac = set(MAC_OPERANDS) <= set(self._fetched)
+        self._whole = self._footprints.of(Tiling())
+        self._required = tuple(name for name in self._whole if name in step.lowering.fast)
+        self._paying = [
+            name
+            for name, (_, size, *_) in self._whole.items()
+            if name not in self._required
+            and banks.in_place(step, name, size) > copy_cycles(size, banks.price(step, name))
+        ]
         self.best = cache(self._best)
 
-    def unstaged(self, resident: Resident) -> Option:
-        return Option(Cost(self._moved_bytes(Tiling(), resident), 1), Staging())
+    @property
+    def fits(self) -> bool:
+        return self._fits(self._banks.sizes)
+
+    def _fits(self, free: Free) -> bool:
+        return any(self._options(free, (), _Mode(self._required), lambda _: True, _most))
 
     @cached_property
     def least_growth(self) -> tuple[str, int]:
@@ -108,8 +84,7 @@ class StagingSearch:
 
         def needed(bank: int) -> int:
             def works(size: int) -> bool:
-                free = (*banks.sizes[:bank], size, *banks.sizes[bank + 1 :])
-                return any(self._options(free, (), _Mode(False, False), lambda _: True, _most))
+                return self._fits((*banks.sizes[:bank], size, *banks.sizes[bank + 1 :]))
 
             return sizes[bisect_left(sizes, True, key=works)]
 
@@ -118,24 +93,38 @@ class StagingSearch:
         return banks.names[bank], needs[bank]
 
     def _best(self, free: Free, resident: Resident) -> Option | None:
-        layout = self._lowering.layout
+        layout, homes = self._lowering.layout, dict(resident)
         by_rows = layout.skips_rows and len(layout.whole.rows) <= limits.SLICES
-        tilings = [Tiling(), *[Tiling(rows=1)] * by_rows]
-        floor = min(self._moved_bytes(tiling, resident) for tiling in tilings)
         best: Option | None = None
 
-        def promising(mode: _Mode, calls: int) -> bool:
-            return best is None or (floor, self._effort(calls, mode)) <= best.cost[:2]
+        def promising(mode: _Mode, channel_slices: int) -> bool:
+            tilings = [Tiling(), *[Tiling(rows=1)] * by_rows]
+            floor = min(self._traffic(tiling, homes, mode, least=True) for tiling in tilings)
+            calls = (channel_slices - 1) * self._step.kernel.speed.per_call
+            return best is None or round(floor + calls) <= best.cost.cycles
 
-        for apart in (True, False) if self._is_mac else (False,):
-            for double_buffered in (True, False) if self._banks.dma else (False,):
-                mode = _Mode(apart, double_buffered)
-                for option in self._options(
-                    free, resident, mode, partial(promising, mode), _fewest
-                ):
-                    if best is None or option.cost < best.cost:
-                        best = option
+        for mode in self._modes(homes):
+            for option in self._options(free, resident, mode, partial(promising, mode), _fewest):
+                best = option if best is None or option.cost < best.cost else best
         return best
+
+    def _modes(self, homes: Mapping[str, int]) -> Iterator[_Mode]:
+        """The most promising first."""
+        choices: list[tuple[tuple[str, ...], ...]] = [
+            ((name,), ()) for name in self._paying if name not in homes
+        ]
+        if scratch := tuple(scratch.name for scratch in self._lowering.scratch):
+            choices.append((scratch, ()))
+        required = tuple(name for name in self._required if name not in homes)
+        for chosen in product(*choices):
+            staged = sum(chosen, required)
+            can_part = self._banks.shared(self._step) and {*MAC_OPERANDS} <= {*staged, *homes}
+            for apart in (True, False) if can_part else (False,):
+                if self._banks.dma and {*staged} - {*scratch}:
+                    # DMA can then carry the output off too.
+                    output = (OUTPUT,) * (OUTPUT not in (*staged, *homes))
+                    yield _Mode((*staged, *output), apart, double_buffered=True)
+                yield _Mode(staged, apart)
 
     def _options(
         self,
@@ -151,6 +140,9 @@ class StagingSearch:
         def fitted(tiling: Tiling) -> Option | None:
             return self._fitted(tiling, free, resident, mode)
 
+        if all(self._whole[name].moved_bytes == 0 for name in mode.staged):
+            yield from filter(None, [fitted(Tiling())])
+            return
         for blocks in _slice_sizes(math.ceil(len(whole.channels) / block)):
             channels = blocks * block
             slices = math.ceil(len(whole.channels) / channels)
@@ -182,35 +174,40 @@ class StagingSearch:
 
     def _fitted(self, tiling: Tiling, free: Free, resident: Resident, mode: _Mode) -> Option | None:
         footprints, homes = self._footprints.of(tiling), dict(resident)
-        # An output is written once, so staging it gains nothing unless DMA then carries it off.
-        stages_output = OUTPUT in self._lowering.fast or mode.double_buffered
         sizes = {
             name: self._banks.padded(
                 footprints[name].slice_bytes
                 * (2 if mode.double_buffered and footprints[name].streams else 1)
             )
-            for name in (*self._fetched, *[OUTPUT] * stages_output)
-            if name not in homes
+            for name in mode.staged
         }
         if sum(sizes.values()) > sum(free):
             return None
         placed = _assign(list(sizes.items()), list(free), homes, mode.apart)
         if placed is None:
             return None
-        extra_calls = sum(footprints[name].extra_copies for name in sizes) // _COPIES_PER_CALL
-        effort = self._effort(self._footprints.calls(tiling) + extra_calls, mode)
-        cost = Cost(self._moved_bytes(tiling, resident), effort, sum(sizes.values()))
+        step, calls = self._step, self._footprints.calls(tiling) - self._footprints.calls(Tiling())
+        cycles = self._traffic(tiling, dict(resident), mode) + calls * step.kernel.speed.per_call
+        if placed.get(MAC_OPERANDS[0], -1) == placed.get(MAC_OPERANDS[1]):
+            cycles += self._banks.shared(step)
+        left = (s.count * s.dtype.size for s in self._lowering.scratch if s.name not in sizes)
+        cost = Cost(round(cycles), sum(sizes.values()) + MAIN_WEIGHT * sum(left))
         banks = {name: self._banks.names[placed[name]] for name in sizes}
         return Option(cost, Staging(tiling, banks, mode.double_buffered))
 
-    def _moved_bytes(self, tiling: Tiling, resident: Resident) -> int:
-        homes = dict(resident)
-        return sum(f.moved_bytes for n, f in self._footprints.of(tiling).items() if n not in homes)
-
-    def _effort(self, calls: int, mode: _Mode) -> int:
-        if self._banks.dma and calls > 1 and not mode.double_buffered:
-            calls *= _NO_OVERLAP_FACTOR
-        return calls + SHARED_BANK_CALLS * (self._is_mac and not mode.apart)
+    def _traffic(
+        self, tiling: Tiling, homes: Mapping[str, int], mode: _Mode, least: bool = False
+    ) -> float:
+        """With `least`, a bound for every tiling that moves no fewer bytes."""
+        step, cycles = self._step, 0.0
+        for name, (_, moved, streams, copies) in self._footprints.of(tiling).items():
+            if name in mode.staged:
+                overlapped = mode.double_buffered and (streams or least)
+                count = min(copies, 1) if least else copies
+                cycles += copy_cycles(moved, self._banks.price(step, name), count, overlapped)
+            elif name not in homes:
+                cycles += self._banks.in_place(step, name, moved)
+        return cycles
 
 
 def _slice_sizes(count: int) -> Iterator[int]:

@@ -8,7 +8,6 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 from codegen.kernels.protocol import OUTPUT, Candidate
@@ -65,6 +64,8 @@ class Run:
     # The largest tensor that ends here and the largest that starts here, which may overlap.
     source: int | None
     result: int | None
+    # By height, once they are measured.
+    traces: dict[int, Trace] = field(default_factory=dict)
 
     @classmethod
     def of(cls, usage: Usage, start: int, layers: Sequence[Bands]) -> "Run":
@@ -99,9 +100,11 @@ class Stream:
     # tensors and scratch that are not named are in main memory.
     banks: Mapping[int | tuple[int, str], str] = field(default_factory=dict)
 
-    @cached_property
+    @property
     def trace(self) -> Trace:
-        return _measure(self.run, _order(self.run.layers, self.height))
+        if self.height not in self.run.traces:
+            self.run.traces[self.height] = _measure(self.run, _order(self.run.layers, self.height))
+        return self.run.traces[self.height]
 
 
 def _order(layers: Sequence[Bands], height: int) -> list[Move]:

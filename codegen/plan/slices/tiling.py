@@ -91,8 +91,8 @@ class Footprint(NamedTuple):
     moved_bytes: int
     # Whether it differs from each call to the next.
     streams: bool
-    # Copies beyond one for each slice, which gaps between a slice's rows or pixels make necessary.
-    extra_copies: int
+    # One for each slice, and more where there are gaps between a slice's rows or pixels.
+    copies: int
 
 
 class _AxisUse(NamedTuple):
@@ -140,8 +140,8 @@ class Footprints:
                     reloaded = True
             streams = bool(axes) and axes[0][1][name].varies
             size = largest * self._types[name].size
-            extra_copies = (regions[name].runs - 1) * moved // max(size, 1)
-            footprints[name] = Footprint(size, moved, streams, extra_copies)
+            copies = regions[name].runs * math.ceil(moved / max(size, 1))
+            footprints[name] = Footprint(size, moved, streams, copies)
         return footprints
 
     def _measure_axis(self, axis: int, size: int | None) -> tuple[int, dict[str, _AxisUse]]:

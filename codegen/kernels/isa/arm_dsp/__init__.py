@@ -1,16 +1,72 @@
-"""Kernels for Cortex-M cores with the DSP extension. `docs/kernels.md` explains their tricks."""
+"""Cortex-M cores with the DSP extension. `docs/kernels.md` explains the tricks."""
 
-from codegen.kernels.isa.arm_dsp import binary, convolution, dense, depthwise, pooling
-from codegen.kernels.nests import runs
-from codegen.kernels.protocol import Kernel
+from functools import partial
 
+from codegen.kernels.isa.arm_dsp import tiles
+from codegen.kernels.nests import pools
+from codegen.kernels.nests.broadcast import binary
+from codegen.kernels.nests.channels import SCALING_RULES
+from codegen.kernels.nests.dot import dot
+from codegen.kernels.nests.microkernel import Microkernel, rolled_too
+from codegen.kernels.nests.windows import ONE_GROUP, depthwise, product, window_of
+from codegen.kernels.protocol import Rule, Speed
 
-def kernels(unrolls: bool) -> tuple[Kernel, ...]:
-    return (
-        dense.kernel(unrolls),
-        depthwise.KERNEL,
-        convolution.kernel(unrolls),
-        pooling.KERNEL,
-        *binary.KERNELS,
-        *runs.kernels("arm_dsp", lanes=4, per_mac=2.4),
-    )
+_INTEGERS = ("int8", "int16")
+_LONG_VECTOR = 1024
+_VECTORS = Rule(
+    "one tap, of 4 values or more", lambda op: window_of(op).taps == 1 and window_of(op).depth >= 4
+)
+_SHORT_VECTORS = Rule(
+    f"several taps or at most {_LONG_VECTOR} inputs, since each takes 6 bytes of scratch",
+    lambda op: (
+        window_of(op).taps > 1 or window_of(op).groups > 1 or window_of(op).depth <= _LONG_VECTOR
+    ),
+)
+_WHOLE_WORD = Rule("4 channels or more", lambda op: op.output.shape[-1] >= 4)
+
+MICROKERNELS = (
+    *rolled_too(
+        Microkernel(
+            product,
+            "1x4",
+            "arm_dsp/tile_run",
+            Speed(per_mac=1.1, per_output=8, width=4, code_bytes=900),
+            (ONE_GROUP, _VECTORS, *SCALING_RULES),
+            families=("dense",),
+        ),
+        tiles.pack_dense,
+    ),
+    *rolled_too(
+        Microkernel(
+            product,
+            "3x2",
+            "arm_dsp/tile_run",
+            Speed(0.75, 0, 9, 50, tile=3, leftover=0.7, width=2, code_bytes=1800),
+            (_SHORT_VECTORS, *SCALING_RULES),
+        ),
+        tiles.pack_convolution,
+    ),
+    Microkernel(
+        depthwise,
+        "1x4",
+        "arm_dsp/depthwise_tile",
+        Speed(per_mac=1.6, per_output=9, per_call=50, code_bytes=1000),
+        (_WHOLE_WORD, *SCALING_RULES),
+        pack=tiles.pack_depthwise,
+    ),
+    Microkernel(pools.maximum, "1x4", "arm_dsp/largest", Speed(0, 1.5, 2, width=4)),
+    Microkernel(pools.sums, "x4", "arm_dsp/add_pixels", Speed(0, 1, 20, width=4)),
+    # MUL widens a whole word at once, which is cheaper than loading widened constants.
+    Microkernel(
+        binary, "x4", "arm_dsp/binary_run", Speed(per_output=9), (), _INTEGERS, families=("MUL",)
+    ),
+    Microkernel(
+        partial(binary, prescale=True),
+        "x4",
+        "arm_dsp/binary_run",
+        Speed(per_output=15),
+        types=_INTEGERS,
+        families=("ADD", "SUB"),
+    ),
+    Microkernel(dot, "dot", "arm_dsp/dot", Speed(per_mac=2.4, per_output=50), types=_INTEGERS),
+)

@@ -4,8 +4,6 @@ import numpy as np
 
 from codegen.ir import Array
 from codegen.kernels.nests.channels import Channels
-from codegen.kernels.nests.windows import Stream
-from codegen.kernels.protocol import Constant
 
 # Inputs that one step of a tile consumes: the bytes of one word.
 STEP = 4
@@ -55,8 +53,3 @@ def pack_block(channels: Channels, filters: Array, members: list[int], mixed: bo
             steps.append(filters[group].astype(np.int8).view("<u4").reshape(-1, 1))
         tails += [channels.bias[group[len(early) :]], channels.scales[group].reshape(-1)]
     return np.concatenate([*heads, np.hstack(steps).reshape(-1), *tails])
-
-
-def weight_stream(blocks: list[Array], channels: Channels, groups: int = 1) -> Constant:
-    words = [block.astype(np.uint32) for block in blocks]
-    return Stream("weights", words, channels.model_bytes).constant(groups)

@@ -1,0 +1,49 @@
+"""A back end: its kernels, the rewrites that suit them, and the library that they call."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from codegen.kernels.protocol import Kernel
+from codegen.passes.sequence import FOR_SPEED, Pass
+
+
+@dataclass(frozen=True)
+class Library:
+    """What building and running C that calls a vendor's library takes."""
+
+    title: str
+    # Of a C library: its header. `templates/harness` or the model has a stand-in for the audit.
+    header: str = ""
+    # Our own model of it, as a folder under `targets/`, and the flags that set that up.
+    model: str = ""
+    flags: tuple[str, ...] = ()
+    # For a real build of it.
+    link_flags: tuple[str, ...] = ()
+    # Of a C++ library that takes whole graphs: the files that `make vendor-libs` installs.
+    files: tuple[str, ...] = ()
+    # Defaults for the program's environment. `{home}` is the folder that holds `lib/`.
+    environment: Mapping[str, str] = field(default_factory=dict)
+    # What a status of a run means.
+    statuses: Mapping[int, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    kernels: tuple[Kernel, ...]
+    # Used if it is the first of a compile's back ends.
+    passes: tuple[Pass, ...] = FOR_SPEED
+    library: Library | None = None
+    # Whether --kernels may add it to a target that does not list it.
+    is_optional: bool = False
+
+    def find(self, operator: str, signature: str | None) -> list[Kernel]:
+        return [k for k in self.kernels if operator in k.operators and signature in k.signatures]
+
+    @property
+    def tolerance(self) -> int:
+        return max((kernel.tolerance for kernel in self.kernels), default=0)
+
+    @property
+    def builds_graphs(self) -> bool:
+        return bool(self.library and self.library.files)

@@ -1,0 +1,116 @@
+"""The shapes of Helium's tiles, and the bytes that each reads."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from codegen.ir import Array, Op
+from codegen.kernels.nests.channels import Channels, channels_of
+from codegen.kernels.nests.epilogue import Epilogue, mantissa_of
+from codegen.kernels.nests.microkernel import Blocks, Movers, Packing
+from codegen.kernels.nests.windows import channel_blocks, window_of
+
+_LANES, _NARROW, _VECTOR_BYTES = 4, 8, 16
+_MOVERS = Movers(
+    "helium/copy_bytes",
+    "helium/fill_bytes",
+    "helium/copy_rows",
+    lambda _, length: length <= 1024,
+    slack=_VECTOR_BYTES,
+)
+
+
+@dataclass(frozen=True)
+class HeliumProduct:
+    # Inputs in a sum.
+    length: int
+    epilogue: Epilogue
+    unrolls: bool
+
+    def gap(self, width: int) -> int:
+        """Bytes after a block's weights. A ragged last step loads a whole vector of each filter."""
+        overrun = -self.length % _VECTOR_BYTES if self.epilogue.shared else 0
+        return overrun + -(self.length * width + overrun) % 4
+
+
+@dataclass(frozen=True)
+class HeliumDepthwise:
+    # The taps of each 16-bit sum.
+    sums: tuple[range, ...]
+    # Channels in a pass. Fewer than 8 only if the layer has no more.
+    width: int
+    # Channels that the last pass shares with the one before, so that it too is a whole block.
+    overlap: int
+    epilogue: Epilogue
+
+
+def pack_product(op: Op, unrolls: bool) -> Packing:
+    """Eight sums, each fed by VMLADAVA."""
+    window, channels = window_of(op), channels_of(op)
+    tile = HeliumProduct(channels.filters.shape[1], channels.epilogue, unrolls)
+    pixels = min(window.rows.outputs * window.columns.outputs, 2)
+    is_wide = pixels == 1 and window.out_channels // window.groups % _NARROW == 0
+    width = _NARROW if is_wide else _LANES
+    blocks = [_product_block(channels, tile, block) for block in channel_blocks(window, width)]
+    return Packing(tile, [Blocks("weights", blocks, channels.model_bytes)], width, pixels, _MOVERS)
+
+
+def _product_block(channels: Channels, tile: HeliumProduct, block: range) -> Array:
+    """Biases, 16 weights of each filter in turn, and then the scales."""
+    filters = channels.filters[block.start : block.stop].astype(np.int8)
+    whole = tile.length - tile.length % _VECTOR_BYTES
+    steps = filters[:, :whole].reshape(len(block), -1, _VECTOR_BYTES).transpose(1, 0, 2)
+    parts = [channels.bias[block.start : block.stop].astype("<i4"), steps, filters[:, whole:]]
+    parts.append(np.zeros(tile.gap(len(block)), np.int8))
+    for first in range(0, len(block), _LANES):
+        parts += _scale_vectors(channels, block[first : first + _LANES])
+    return _words(parts)
+
+
+def pack_depthwise(op: Op) -> Packing:
+    """16 or 8 channels to a pass, summed in 16 bits while they fit."""
+    channels, count, wide = channels_of(op), op.output.shape[-1], _VECTOR_BYTES
+    # A second wide pass that mostly repeats the first would cost more than narrow ones.
+    pays = -count % wide < min(_NARROW, count // 4) or count > 4 * wide
+    width = wide if count >= wide and pays else min(count, _NARROW)
+    tile = HeliumDepthwise(_short_sums(channels.filters), width, -count % width, channels.epilogue)
+    firsts = (min(first, count - width) for first in range(0, count, width))
+    lanes = np.arange(max(width, _NARROW))
+    blocks = [_depthwise_block(channels, np.minimum(lanes + c, count - 1)) for c in firsts]
+    return Packing(tile, [Blocks("weights", blocks, channels.model_bytes)], width)
+
+
+def _short_sums(filters: Array) -> tuple[range, ...]:
+    sums, first = [], 0
+    for tap in range(1, filters.shape[1]):
+        if 128 * np.abs(filters[:, first : tap + 1]).sum(axis=1).max() >= 2**15:
+            sums.append(range(first, tap))
+            first = tap
+    return *sums, range(first, filters.shape[1])
+
+
+def _depthwise_block(channels: Channels, block: Array) -> Array:
+    """Biases, each tap's weights, and then the scales. The vectors take the channels in turn."""
+    vectors = block.reshape(_LANES, -1).T.tolist()
+    scales = zip(*(_scale_vectors(channels, members) for members in vectors), strict=True)
+    biases = (_in_lanes(channels.bias[members], "<i4") for members in vectors)
+    taps = channels.filters[block].T.astype(np.int8)
+    return _words([*biases, taps, *(vector for step in scales for vector in step)])
+
+
+def _scale_vectors(channels: Channels, members: Sequence[int]) -> list[Array]:
+    """Mantissas, offsets, and the left shifts that put each result in its lane's top byte."""
+    if channels.epilogue.shared:
+        return []
+    factors, offsets, shifts = channels.scales[list(members)].T
+    parts = (mantissa_of(factors), "<i4"), (offsets, "<i4"), (24 - shifts, "i1")
+    return [_in_lanes(*part) for part in parts]
+
+
+def _in_lanes(values: Array, dtype: str) -> Array:
+    return np.pad(values, (0, -len(values) % _LANES)).astype(dtype)
+
+
+def _words(parts: Iterable[Array]) -> Array:
+    return np.frombuffer(b"".join(part.tobytes() for part in parts), "<u4")

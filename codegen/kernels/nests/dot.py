@@ -1,0 +1,42 @@
+"""The nests whose innermost loop is a dot product: 16x8 layers, BATCH_MATMUL and the LSTM."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from codegen.ir import Op
+from codegen.kernels.nests.microkernel import Microkernel
+from codegen.kernels.nests.windows import window_of
+from codegen.kernels.portable import linear, matrices, recurrent
+from codegen.kernels.protocol import Kernel, Lowering, Rule, Scratch
+from codegen.ops.matrices import BATCH_MATMUL
+
+_SHORTEST = 8
+
+
+def dot(micro: Microkernel) -> Iterator[Kernel]:
+    """dot(a, b, count) returns the sum of the products, each side less its zero point."""
+    long = Rule(f"{_SHORTEST} or more inputs side by side", lambda op: _depth(op) >= _SHORTEST)
+    for types in micro.types:
+        yield micro.kernel(
+            "matmul", ["BATCH_MATMUL"], types, _lower_matmul, matrices.SUMS_FIT, long
+        )
+        yield micro.kernel("lstm", ["UNIDIRECTIONAL_SEQUENCE_LSTM"], types, recurrent.lower_lstm)
+    yield micro.kernel("conv", ["CONV_2D"], "int16", linear.lower, long)
+    yield micro.kernel("dense", ["FULLY_CONNECTED"], "int16", linear.lower, long)
+
+
+def _lower_matmul(op: Op) -> Lowering:
+    lowering = matrices.lower_matmul(op)
+    if not op.options.get("adj_y"):
+        column = Scratch("column", op.input(1).dtype, BATCH_MATMUL.sides(op)[1])
+        lowering = replace(lowering, scratch=(column,))
+    return lowering
+
+
+def _depth(op: Op) -> int:
+    if op.kind == "BATCH_MATMUL":
+        return 0 if op.options.get("adj_x") else BATCH_MATMUL.sides(op)[1]
+    window = window_of(op)
+    return window.depth * (
+        window.columns.kernel if window.groups == window.columns.dilation == 1 else 1
+    )

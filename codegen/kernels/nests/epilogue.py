@@ -1,0 +1,72 @@
+"""What a tile does to a finished sum: a list of steps.
+
+Each instruction set has a macro for each kind of step, in its `epilogue.j2`.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from codegen.ir import Op
+from codegen.ops.activation import output_clamp
+
+
+class Scale(NamedTuple):
+    factor: int
+    offset: int
+    shift: int
+
+    @property
+    def mantissa(self) -> int:
+        return int(mantissa_of(self.factor))
+
+
+def mantissa_of(factor: Any) -> Any:
+    return (factor + 2**32) // 2
+
+
+@dataclass(frozen=True)
+class AddBias:
+    """A tile may instead start its sums from the bias."""
+
+    kind: ClassVar[str] = "bias"
+
+
+@dataclass(frozen=True)
+class Rescale:
+    """TFLite's rescaling in a short form. `offset` has the rounding and the output's zero point.
+
+    high = x + smmulr(x, factor)          TFLite's doubling high multiply
+    high -= high < 0                      only with `fix_ties`
+    out = saturate((high + offset) >> shift)
+    """
+
+    kind: ClassVar[str] = "rescale"
+    # TFLite rounds ties away from zero. That shows only if negative results are not clamped.
+    fix_ties: bool
+    # Set if all channels have one scale, which is then in the code and not among the weights.
+    shared: Scale | None
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A clamp. Each end is None unless it is inside the type's own."""
+
+    kind: ClassVar[str] = "clamp"
+    low: float | None
+    high: float | None
+
+
+class Epilogue(tuple[AddBias | Rescale | Bound, ...]):
+    @classmethod
+    def of(cls, op: Op, *steps: AddBias | Rescale) -> "Epilogue":
+        """With the layer's activation at the end."""
+        dtype = op.output.dtype
+        ends = zip(
+            output_clamp(op), dtype.limits if dtype.is_integer else (None, None), strict=True
+        )
+        bound = Bound(*(None if end == limit else end for end, limit in ends))
+        return cls((*steps, *[bound] * (bound != Bound(None, None))))
+
+    @property
+    def shared(self) -> Scale | None:
+        return next((step.shared for step in self if isinstance(step, Rescale)), None)

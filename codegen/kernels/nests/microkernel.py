@@ -1,0 +1,96 @@
+"""What an instruction set gives the nests: small functions that know nothing of layers."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from codegen.ir import Array, DType, Op
+from codegen.kernels.naming import kernel_name
+from codegen.kernels.protocol import Kernel, Lowering, Rule, Speed
+
+
+class Blocks(NamedTuple):
+    """A constant that a tile reads from start to end, with a part for each block of channels."""
+
+    name: str
+    parts: list[Array]
+    model_bytes: int
+
+
+class Movers(NamedTuple):
+    """Helpers that fill a tile's input. With none, the C library's functions do."""
+
+    copy: str = ""
+    fill: str = ""
+    # For a whole window that is small enough: given its rows' length, and then its own.
+    copy_rows: str = ""
+    takes_rows: Callable[[int, int], bool] = lambda run, length: False
+    dtype: DType | None = None
+    # Elements that the helpers and the tile may touch past the last window.
+    slack: int = 0
+    # If set, the pixels' values are interleaved: this many of each, and then the next pixel's.
+    interleave: int = 0
+
+
+class Packing(NamedTuple):
+    """One layer's weights as a tile takes them, and the shape that suits the layer."""
+
+    # What the tile's code depends on, as its template's `tile`. Equal ones share a function.
+    tile: Hashable
+    streams: list[Blocks]
+    # Channels and pixels of one pass.
+    width: int
+    pixels: int = 1
+    movers: Movers = Movers()
+    # Whether a ragged last block is the tile's own business, and needs no narrower one.
+    takes_rest: bool = False
+
+
+@dataclass(frozen=True)
+class Microkernel:
+    """Its C signature is its nest's, and the same on every instruction set."""
+
+    nest: Callable[["Microkernel"], Iterable[Kernel]]
+    # In reports, after the family and the type, as the 3x2 of conv_s8_3x2.
+    suffix: str
+    # Its template, as ISA/FILE.
+    helper: str
+    speed: Speed
+    rules: tuple[Rule, ...] = ()
+    types: tuple[str, ...] = ("int8",)
+    pack: Callable[[Op], Packing] | None = None
+    # Where the nest has several families of operators: those that it takes. Empty is all.
+    families: tuple[str, ...] = ()
+
+    def kernel(
+        self,
+        name: str,
+        kinds: Iterable[str],
+        types: str,
+        lower: Callable[[Op], Lowering],
+        *rules: Rule,
+    ) -> Kernel:
+        """The nest's template knows the helper as `micro`."""
+
+        def with_helper(op: Op) -> Lowering:
+            return given(lower(op))
+
+        def given(lowering: Lowering) -> Lowering:
+            parameters = {**lowering.parameters, "micro": self.helper, "lanes": self.speed.width}
+            pieces = lowering.in_pieces and given(lowering.in_pieces)
+            return replace(lowering, parameters=parameters, in_pieces=pieces)
+
+        name = "_".join(filter(None, (kernel_name(name, types), self.suffix)))
+        return Kernel(
+            name, tuple(kinds), (types,), with_helper, (*rules, *self.rules), speed=self.speed
+        )
+
+
+def rolled_too(micro: Microkernel, pack: Callable[[Op, bool], Packing]) -> tuple[Microkernel, ...]:
+    """A tile with its loop unrolled, and then without. `pack` is told which."""
+    speed = micro.speed
+    smaller = replace(speed, per_mac=1.15 * speed.per_mac, code_bytes=speed.code_bytes // 3)
+    return (
+        replace(micro, pack=lambda op: pack(op, True)),
+        replace(micro, pack=lambda op: pack(op, False), speed=smaller),
+    )

@@ -1,0 +1,68 @@
+"""The passes, in order. A back end puts its own between `FIRST` and `LAST`."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from codegen.ir import Graph, Op
+from codegen.passes.drop_channels import drop_channels
+from codegen.passes.expand_layers import Numbering
+from codegen.passes.fold_constants import fold_constants
+from codegen.passes.fold_dilation import fold_dilation
+from codegen.passes.fold_padding import fold_padding
+from codegen.passes.fuse_tables import fuse_tables
+from codegen.passes.make_views import make_views
+from codegen.passes.name_layers import Labeller
+from codegen.passes.order_layers import order_layers
+from codegen.passes.place_assignments import place_assignments
+from codegen.passes.remove_dead_layers import remove_dead_layers
+from codegen.passes.separate_outputs import separate_outputs
+from codegen.passes.shift_histories import shift_histories
+from codegen.passes.split_transpose_convolutions import split_transpose_convolutions
+from codegen.target.options import Options
+
+
+@dataclass(frozen=True)
+class Context:
+    # The user's model, before any pass.
+    source: Graph
+    options: Options
+    numbering: Numbering
+    labeller: Labeller
+    # The mapper of each layer that a vendor's graph can take.
+    mappers: Callable[[Iterable[Op]], Mapping[Op, Any]]
+
+
+class Pass(NamedTuple):
+    run: Callable[[Graph, Context], Graph]
+    applies: Callable[[Options], bool] = lambda _: True
+
+
+def run_passes(passes: Iterable[Pass], context: Context) -> Graph:
+    graph = context.source
+    for step in passes:
+        graph = step.run(graph, context) if step.applies(context.options) else graph
+    return graph
+
+
+_PRUNE = Pass(lambda graph, _: remove_dead_layers(graph))
+FIRST = (
+    Pass(lambda graph, _: fold_constants(graph)),
+    _PRUNE,
+    Pass(lambda graph, c: fold_dilation(graph, c.numbering, c.labeller)),
+    _PRUNE,
+    Pass(lambda graph, _: fold_padding(graph)),
+    Pass(lambda graph, c: shift_histories(graph, c.numbering)),
+    _PRUNE,
+)
+FOR_SPEED = (
+    Pass(lambda graph, c: split_transpose_convolutions(graph, c.numbering, c.labeller)),
+    Pass(lambda graph, c: fuse_tables(graph, c.numbering)),
+    _PRUNE,
+    Pass(lambda graph, c: drop_channels(graph, c.source), lambda o: not o.keep_channels),
+)
+LAST = (
+    Pass(lambda graph, c: separate_outputs(graph, c.options.keep_io, c.numbering, c.labeller)),
+    Pass(lambda graph, _: make_views(order_layers(graph))),
+    Pass(lambda graph, c: place_assignments(graph, c.numbering, c.labeller)),
+)

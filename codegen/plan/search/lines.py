@@ -1,0 +1,121 @@
+"""Shares the banks out among a fused run's line buffers, weights and scratch."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from codegen.kernels.cost import Cost
+from codegen.kernels.protocol import MAC_OPERANDS, OUTPUT
+from codegen.plan.search.estimate import MAIN_WEIGHT, Banks, copy_cycles
+from codegen.plan.slices.stream import Run, Stream
+from codegen.plan.slices.usage import Usage
+
+# A line buffer's tensor, or a layer's position in the run and one of its parameters.
+_Item = int | tuple[int, str]
+
+
+class RunStaging:
+    """Its costs are what memories add to the run's own."""
+
+    def __init__(self, run: Run, usage: Usage, banks: Banks) -> None:
+        self._banks = banks
+        self._required: set[_Item] = set()
+        # Cycles outside the banks, and inside. What cannot be inside has no entry for that.
+        self._outside: dict[_Item, float] = defaultdict(float)
+        self._inside: dict[_Item, float] = {}
+        self._sizes: dict[_Item, int] = {}
+        self._partners: dict[tuple[_Item, _Item], float] = {}
+        for position, layer in enumerate(run.layers):
+            step, lowering = layer.step, layer.step.lowering
+            items: dict[str, _Item] = {}
+            for name, tensor in step.tensors.items():
+                owner = usage.storage.owner(tensor)
+                items[name] = owner.id
+                self._outside[owner.id] += banks.in_place(step, name, tensor.nbytes)
+                if owner.id in run.inner:
+                    self._inside[owner.id] = 0
+                elif owner.id not in usage.joined and (name != OUTPUT or owner.id == tensor.id):
+                    self._inside[owner.id] = copy_cycles(owner.nbytes, banks.ram_price)
+            for constant in lowering.constants:
+                item = items[constant.name] = position, constant.name
+                self._sizes[item] = constant.data.nbytes
+                self._outside[item] = banks.in_place(step, constant.name, constant.model_bytes)
+                self._inside[item] = copy_cycles(constant.model_bytes, banks.flash_price)
+            for scratch in lowering.scratch:
+                item = position, scratch.name
+                self._sizes[item] = scratch.count * scratch.dtype.size
+                self._outside[item] = self._inside[item] = 0
+            self._required.update(item for name, item in items.items() if name in lowering.fast)
+            if {*MAC_OPERANDS} <= items.keys():
+                self._partners[items[MAC_OPERANDS[0]], items[MAC_OPERANDS[1]]] = banks.shared(step)
+
+    def floor(self, free: Sequence[int], homes: Mapping[int, int]) -> int | None:
+        """No more than the cycles of `best`, or None if that is sure to fail. It is quick."""
+        needed = self._required - homes.keys()
+        if needed - self._inside.keys() or sum(self._sizes.get(i, 0) for i in needed) > sum(free):
+            return None
+        return round(
+            sum(
+                self._inside[item]
+                if item in needed
+                else min(cycles, self._inside.get(item, cycles))
+                for item, cycles in self._outside.items()
+                if item not in homes
+            )
+        )
+
+    def best(
+        self, stream: Stream, free: Sequence[int], homes: Mapping[int, int]
+    ) -> tuple[Cost, Stream] | None:
+        """`homes` has the bank of each resident tensor."""
+        lines = stream.trace.lines
+        gains = {
+            i: self._outside[i] - cycles for i, cycles in self._inside.items() if i not in homes
+        }
+        sizes = {
+            item: self._banks.padded(
+                lines[item].size if isinstance(item, int) else self._sizes[item]
+            )
+            for item, gain in gains.items()
+            if gain >= 0 or item in self._required
+        }
+        # What must be inside goes largest first, and the rest by what it saves.
+        order = sorted(
+            sizes,
+            key=lambda i: (0, 0, -sizes[i]) if i in self._required else (1, -gains[i], -sizes[i]),
+        )
+        attempts = (self._assign(order, sizes, free, homes, apart) for apart in (True, False))
+        if (placed := next((found for found in attempts if found is not None), None)) is None:
+            return None
+        own = {item: bank for item, bank in placed.items() if item not in homes}
+        cycles = sum(
+            c - gains[i] if i in own else c for i, c in self._outside.items() if i not in homes
+        )
+        cycles += sum(
+            c for (a, b), c in self._partners.items() if placed.get(a, -1) == placed.get(b)
+        )
+        left = (size for item, size in sizes.items() if item not in own and not self._inside[item])
+        cost = Cost(round(cycles), sum(sizes[item] for item in own) + MAIN_WEIGHT * sum(left))
+        return cost, replace(stream, banks={i: self._banks.names[bank] for i, bank in own.items()})
+
+    def _assign(
+        self,
+        order: Sequence[_Item],
+        sizes: Mapping[_Item, int],
+        free: Sequence[int],
+        homes: Mapping[int, int],
+        apart: bool,
+    ) -> dict[_Item, int] | None:
+        """Each in the tightest bank that has room and, if `apart`, none of its partners."""
+        placed: dict[_Item, int] = dict(homes.items())
+        room = list(free)
+        for item in order:
+            others = (b if a == item else a for a, b in self._partners if apart and item in (a, b))
+            taken = {placed.get(other) for other in others}
+            fitting = [(i in taken, size, i) for i, size in enumerate(room) if size >= sizes[item]]
+            if fitting:
+                placed[item] = min(fitting)[-1]
+                room[placed[item]] -= sizes[item]
+            elif item in self._required:
+                return None
+        return placed
