@@ -3,8 +3,6 @@ import os
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
-from codegen.plugin import load_plugins
-
 pytest.register_assert_rewrite("tests.support")
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -20,12 +18,6 @@ def pytest_runtest_setup(item):
     for marker in item.iter_markers("vendor"):
         if not os.environ.get(marker.args[0]):
             pytest.skip(f"needs a build of a vendor's library, named by {marker.args[0]}")
-
-
-@pytest.fixture(autouse=True)
-def _forget_plug_ins():
-    yield
-    load_plugins([])
 
 
 @pytest.hookimpl(wrapper=True)

@@ -24,7 +24,7 @@ from codegen.harness.stimuli import stimuli
 from codegen.harness.workspace import Case, run_model
 from codegen.ir import Array
 from codegen.plan.analysis import Analysis
-from codegen.plugin import load_plugins, use_operators
+from codegen.plugin import load_plugins
 from codegen.report.code_size import estimated_code_bytes
 from codegen.report.model import Report, as_json, inspection_report, model_report, tensor_report
 from codegen.report.results import bench_report, verify_report
@@ -65,8 +65,10 @@ class Model:
 
     def __init__(self, path: Path, settings: Settings) -> None:
         options = settings.options(path)
-        kernels, self._operators = load_plugins(settings.plugin)
-        self._analysis = analyse(read_model(path, settings.signature), options, kernels)
+        kernels, operators = load_plugins(settings.plugin)
+        self.analysis: Analysis = analyse(
+            read_model(path, settings.signature, operators), options, kernels
+        )
 
     @property
     def inputs(self) -> list[Report]:
@@ -122,20 +124,9 @@ class Model:
     def read_cases(self, paths: Sequence[Path], reading: FileHints) -> Mapping[str, Case]:
         return load_cases(self.build.graph, paths, reading)
 
-    @property
-    def analysis(self) -> Analysis:
-        # Another model may have been loaded since, with other plug-ins.
-        use_operators(self._operators)
-        return self._analysis
-
-    @property
-    def build(self) -> Build:
-        use_operators(self._operators)
-        return self._build
-
     @cached_property
-    def _build(self) -> Build:
-        return build(self._analysis)
+    def build(self) -> Build:
+        return build(self.analysis)
 
 
 def load(model: File, **options: Unpack[Keywords]) -> Model:

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from codegen.ir import Graph
-from codegen.kernels.portable.control import FRAME_BYTES
 from codegen.kernels.protocol import Kernel
 from codegen.kernels.registry import MLI, Registry, builtin_registry
 from codegen.kernels.select import select_kernels, select_mappers
 from codegen.kernels.vendor.regions import group_regions
+from codegen.ops.control import Frame
 from codegen.passes.drop_channels import drop_channels
-from codegen.passes.expand_circular_buffers import expand_circular_buffers
 from codegen.passes.expand_layers import Numbering
 from codegen.passes.fold_constants import fold_constants
 from codegen.passes.fold_dilation import fold_dilation
@@ -34,7 +33,7 @@ from codegen.target.options import Goal, Options
 def analyse(model: Graph, options: Options, plugins: Sequence[Kernel] = ()) -> Analysis:
     progress.now("Checking the layers")
     registry = builtin_registry(options.target, options.goal is not Goal.FLASH, plugins)
-    model = expand_circular_buffers(set_input_shapes(model, options.input_shapes))
+    model = set_input_shapes(model, options.input_shapes)
     inference = infer_shapes(model, options.rounding)
     labeller = Labeller(op.label for op in inference.graph.all_ops)
     return _analysed(inference, options, registry, labeller)
@@ -73,7 +72,7 @@ def _analysed(
             )
             obstacles += tuple(obstacle for part in parts for obstacle in part.obstacles)
             size = 0 if obstacles else max(part.plan.total_size for part in parts)
-            op = replace(op, options={**op.options, FRAME_BYTES: size})
+            op = replace(op, attributes=Frame(frame_bytes=size))
         ops.append(op)
     unplanned = {op.index for op in ops if op.bodies and op.index not in bodies}
     sound = (op for op in ops if op.index not in inference.faulty and op.index not in unplanned)

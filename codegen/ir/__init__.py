@@ -2,6 +2,7 @@
 
 from codegen.ir.dtype import Array, DType
 from codegen.ir.graph import (
+    Attributes,
     Graph,
     Op,
     Quantization,
@@ -14,6 +15,7 @@ from codegen.ir.graph import (
 
 __all__ = [
     "Array",
+    "Attributes",
     "DType",
     "Graph",
     "Op",

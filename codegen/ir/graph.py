@@ -1,12 +1,13 @@
 """Graphs, operators and tensors."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self, dataclass_transform
 
 from codegen.ir.dtype import Array, DType
+from codegen.support.errors import Obstacle
 
 Shape = tuple[int, ...]
 
@@ -99,6 +100,24 @@ class Tensor:
         return self.quantization.zero_points[0] if self.quantization else 0
 
 
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+@dataclass(frozen=True)
+class Attributes:
+    """A layer's settings. Each subclass is a frozen dataclass, for a family of operators."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
+
+    @classmethod
+    def of(cls, op: "Op") -> Self:
+        assert isinstance(op.attributes, cls)
+        return op.attributes
+
+
+# Gives a layer's attributes as plug-ins know them. The front end supplies it.
+Adapter = Callable[["Op"], Mapping[str, Any]]
+
+
 @dataclass(frozen=True, eq=False)
 class Op:
     """One layer. `kind` is TFLite's name for a builtin, or a custom operator's own name."""
@@ -107,7 +126,7 @@ class Op:
     kind: str
     inputs: tuple[Tensor | None, ...]
     outputs: tuple[Tensor, ...]
-    options: Mapping[str, Any] = field(default_factory=dict)
+    attributes: Attributes = field(default_factory=Attributes)
     custom: bool = False
     # A lower-case C identifier, unique in the graph.
     label: str = ""
@@ -116,6 +135,22 @@ class Op:
     absorbed: tuple["Op", ...] = ()
     # Of a WHILE, one turn, and of an IF, both branches. `ops/control.py` gives their ends.
     bodies: tuple["Graph", ...] = ()
+    # Of a layer that stands for one output of several: which one, and of how many.
+    part: int = 0
+    parts: int = 0
+    # Whether its operator's `aliases` take the place of its code, if a pass has decided that.
+    shares: bool | None = None
+    # What the front end found wrong with it.
+    faults: tuple[Obstacle, ...] = ()
+    # The `Operator` of a kind that a plug-in adds.
+    plugin: object = None
+    adapter: Adapter | None = field(default=None, repr=False)
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """For plug-ins only. lite2c's own code reads `attributes`."""
+        assert self.adapter is not None
+        return self.adapter(self)
 
     def input(self, position: int) -> Tensor:
         """An input that the operator's signature requires."""
@@ -164,6 +199,8 @@ class Graph:
     subgraphs: tuple["Graph", ...] = ()
     # Each output's name in the signature.
     output_keys: tuple[str, ...] = ()
+    # For the layers that passes add.
+    adapter: Adapter | None = field(default=None, repr=False)
 
     @property
     def sources(self) -> tuple[Tensor, ...]:

@@ -1,5 +1,7 @@
 """The graph as text, one operator to a line."""
 
+from dataclasses import fields
+
 from codegen.ir.graph import Graph, Op, Tensor, format_shape
 
 _VALUES_SHOWN = 8
@@ -24,10 +26,12 @@ def format_type(tensor: Tensor) -> str:
 
 def _format_op(op: Op) -> str:
     results = ", ".join(map(_definition, op.outputs))
-    arguments = [
-        *map(_use, op.inputs),
-        *(f"{key}={value}" for key, value in op.options.items() if key != "raw"),
-    ]
+    own = {f.name: getattr(op.attributes, f.name) for f in fields(op.attributes) if f.repr}
+    # Only its author knows what a custom operator's options mean, so those are shown as stored.
+    settings = dict(op.options) if op.custom else own
+    settings.update(part=op.part if op.parts else None, shares=op.shares, raw=None)
+    shown = (f"{name}={value}" for name, value in settings.items() if value is not None)
+    arguments = [*map(_use, op.inputs), *shown]
     return f"{results} = {op.kind}({', '.join(arguments)})  # {op.label}"
 
 

@@ -57,12 +57,21 @@ BUILT_IN: Mapping[str, Operator] = {
     **upsampling.OPERATORS,
     **views.OPERATORS,
 }
-# With those of any plug-ins.
-OPERATORS = dict(BUILT_IN)
+
+
+def find_operator(op: Op) -> Operator | None:
+    """A custom operator never gets the meaning of a builtin that has the same name."""
+    if isinstance(op.plugin, Operator):
+        return op.plugin
+    operator = BUILT_IN.get(op.kind)
+    return operator if operator and (operator.is_custom or not op.custom) else None
 
 
 def operator_of(op: Op) -> Operator:
-    return OPERATORS[op.kind]
+    """Of a layer that has been checked."""
+    operator = find_operator(op)
+    assert operator is not None
+    return operator
 
 
 def evaluate(op: Op, inputs: Sequence[Array], state: State | None = None) -> Array:
@@ -75,4 +84,4 @@ def evaluate(op: Op, inputs: Sequence[Array], state: State | None = None) -> Arr
 
 def is_free_view(op: Op) -> bool:
     """Whether a layer needs no code, because its output and inputs share memory."""
-    return bool(op.options.get(views.SHARES, operator_of(op).is_view))
+    return operator_of(op).is_view if op.shares is None else op.shares

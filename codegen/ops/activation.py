@@ -1,13 +1,26 @@
 """Fused activations: a clamp on an operator's result."""
 
-from collections.abc import Iterator
+from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from codegen.ir import Array, Op, Tensor
+from codegen.ir import Array, Attributes, Op, Tensor
 from codegen.ops.fixed_point import round_half_away
-from codegen.support.errors import Obstacle
+
+
+class Activation(StrEnum):
+    NONE = "NONE"
+    RELU = "RELU"
+    RELU6 = "RELU6"
+    RELU_N1_TO_1 = "RELU_N1_TO_1"
+    # Only the LSTM has this one, which is no clamp.
+    TANH = "TANH"
+
+
+class Fused(Attributes):
+    activation: Activation = Activation.NONE
+
 
 _BOUNDS = {"NONE": (None, None), "RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 
@@ -24,16 +37,8 @@ class Clamp(NamedTuple):
         return values if self.high is None else np.minimum(values, self.high)
 
 
-def activation(op: Op) -> str:
-    return str(op.options.get("fused_activation_function", "NONE"))
-
-
-def activation_obstacles(op: Op) -> Iterator[Obstacle]:
-    if activation(op) not in _BOUNDS:
-        yield Obstacle(
-            f"{op.kind} has the fused activation {activation(op)}, which TFLite never applies",
-            "Use RELU, RELU6, RELU_N1_TO_1 or no activation.",
-        )
+def activation(op: Op) -> Activation:
+    return op.attributes.activation if isinstance(op.attributes, Fused) else Activation.NONE
 
 
 def output_clamp(op: Op) -> Clamp:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from codegen.ir import Array, Op, Shape, Tensor
+from codegen.ir import Array, Attributes, Op, Shape, Tensor
 from codegen.support.errors import Obstacle
 
 ANY = "any"
@@ -73,6 +73,7 @@ class Operator(ABC):
     """
 
     signatures: Mapping[str, Signature]
+    attribute_class: ClassVar[type[Attributes]] = Attributes
     # The output is the first input's bytes under another shape.
     is_view: ClassVar[bool] = False
     # A file's layer has several outputs, and each becomes a layer of its own.
@@ -96,7 +97,7 @@ class Operator(ABC):
         return next((name for name, types in self.signatures.items() if types.matches(op)), None)
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        """What is wrong with the options or the quantisation, whatever the shapes."""
+        """What is wrong with the attributes or the quantisation, whatever the shapes."""
         yield from ()
 
     @abstractmethod

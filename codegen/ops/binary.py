@@ -7,7 +7,7 @@ from itertools import zip_longest
 import numpy as np
 
 from codegen.ir import Array, DType, Op, Shape, format_shape
-from codegen.ops.activation import activation, activation_obstacles, output_clamp
+from codegen.ops.activation import Activation, Fused, activation, output_clamp
 from codegen.ops.base import Operator, alike
 from codegen.ops.fixed_point import MULTIPLIER_LIMIT, Multiplier, rescale
 from codegen.ops.scales import multiplier_obstacles, symmetry_obstacles
@@ -74,14 +74,14 @@ def broadcast_shape(a: Shape, b: Shape) -> Shape:
 
 
 class Binary(Operator):
+    attribute_class = Fused
     signatures = alike(2, "float32", *QUANTISED, *UNQUANTISED, "complex64")
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        yield from activation_obstacles(op)
         dtype = op.output.dtype
-        if dtype is DType.COMPLEX64 and activation(op) != "NONE":
+        if dtype is DType.COMPLEX64 and activation(op) is not Activation.NONE:
             yield Obstacle("complex values cannot take a fused activation", "Remove it.")
-        if dtype is DType.UINT32 and activation(op) == "RELU_N1_TO_1":
+        if dtype is DType.UINT32 and activation(op) is Activation.RELU_N1_TO_1:
             yield Obstacle("uint32 cannot hold RELU_N1_TO_1's lower bound", "Use a signed type.")
         if not op.output.is_quantised:
             return

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from codegen.ir import DType, Op
-from codegen.ops import BUILT_IN, OPERATORS
+from codegen.ops import find_operator
 from codegen.ops.base import Operator, type_name
 from codegen.ops.scales import block_obstacles, quantization_obstacles
 from codegen.support.errors import Obstacle
@@ -12,24 +12,12 @@ REPLACE_LAYER = (
     "Replace the layer with operators that `lite2c ops` lists, or end the model before it."
 )
 
-_CUSTOM_REMEDIES = {
-    "Flex": "It needs TensorFlow itself. Convert the model with TFLITE_BUILTINS only.",
-    "CIRCULAR_BUFFER": "It must take int8 1x1xWxC to 1xNxWxC, in the first subgraph.",
-    "ethos-u": "The file was compiled for an Ethos-U. Use the model from before Vela ran.",
-    "edgetpu": "The file was compiled for an Edge TPU. Use the model from before that step.",
-}
-
 
 def layer_obstacles(op: Op) -> list[Obstacle]:
     """Everything that is wrong with a layer, short of its shapes."""
-    operator = OPERATORS.get(op.kind)
-    is_other = operator is not None and op.kind in BUILT_IN and not operator.is_custom
-    if op.custom and (operator is None or is_other):
-        remedies = (text for start, text in _CUSTOM_REMEDIES.items() if op.kind.startswith(start))
-        remedy = next(remedies, "Supply it with --plugin, as docs/plugins.md shows, or replace it.")
-        return [Obstacle(f"the custom operator {op.kind} is not supported", remedy)]
+    operator = find_operator(op)
     if operator is None:
-        return [Obstacle(f"{op.kind} is not supported", REPLACE_LAYER)]
+        return list(op.faults) or [Obstacle(f"{op.kind} is not supported", REPLACE_LAYER)]
     if len(op.outputs) != 1:
         return [Obstacle(f"{op.kind} has one output, and this layer has {len(op.outputs)}")]
     storable = all(
@@ -39,7 +27,7 @@ def layer_obstacles(op: Op) -> list[Obstacle]:
     if not storable or operator.signature(op) is None:
         return [_type_obstacle(op, operator)]
     invalid = list(_scale_obstacles(op, operator))
-    return [*_constant_obstacles(op, operator), *(invalid or operator.obstacles(op))]
+    return [*_constant_obstacles(op, operator), *(invalid or (*op.faults, *operator.obstacles(op)))]
 
 
 def _type_obstacle(op: Op, operator: Operator) -> Obstacle:

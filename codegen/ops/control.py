@@ -12,7 +12,7 @@ from itertools import accumulate
 import numpy as np
 
 from codegen import ops
-from codegen.ir import Array, Graph, Op, Shape, Tensor
+from codegen.ir import Array, Attributes, Graph, Op, Shape, Tensor
 from codegen.ops.base import ANY, Operator, Signature
 from codegen.support import limits
 from codegen.support.errors import InternalError
@@ -28,6 +28,12 @@ def results(kind: str, body: Graph) -> list[tuple[Tensor, int]]:
 
 def packed(tensors: Sequence[Tensor]) -> list[tuple[Tensor, int]]:
     return list(zip(tensors, accumulate((t.nbytes for t in tensors), initial=0), strict=False))
+
+
+class Frame(Attributes):
+    """Of a WHILE or an IF, once its bodies are planned: the size of the larger plan."""
+
+    frame_bytes: int
 
 
 class Control(Operator):
@@ -73,7 +79,13 @@ class VendorRegion(Operator):
         return sum(ops.operator_of(inner).macs(inner) for inner in op.absorbed)
 
 
+class ResultAttributes(Attributes):
+    # In bytes, from the start of its input.
+    offset: int
+
+
 class TakeResult(Operator):
+    attribute_class = ResultAttributes
     signatures = {ANY: Signature((ANY,), ANY)}
     is_internal = True
 
@@ -81,7 +93,7 @@ class TakeResult(Operator):
         return op.output.shape
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
-        return _taken(inputs[0], op.options["offset"], op.output)
+        return _taken(inputs[0], ResultAttributes.of(op).offset, op.output)
 
 
 def _taken(content: Array | bytes, offset: int, tensor: Tensor) -> Array:
@@ -113,7 +125,7 @@ def _run(body: Graph, inputs: Sequence[Array]) -> tuple[list[Array], bool]:
     for op in body.ops:
         if not op.output.is_constant:
             operands = list(map(value_of, op.present_inputs))
-            failed |= ops.OPERATORS[op.kind].fails(op, operands)
+            failed |= ops.operator_of(op).fails(op, operands)
             values[op.output.id] = ops.evaluate(op, operands)
     return list(map(value_of, body.outputs)), failed
 

@@ -2,35 +2,39 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Annotated
 
 import numpy as np
 
-from codegen.ir import Array, Op, Shape
+from codegen.ir import Array, Attributes, Op, Shape
 from codegen.ops.base import Operator, Signature
-from codegen.ops.selection import PART, PARTS
 from codegen.ops.sliding import require_rank
 from codegen.support.errors import BadLayer, Obstacle
 
 _VALUES = "float32|quantised uint8|quantised int8"
-_SCALES = ("y_scale", "x_scale", "h_scale", "w_scale")
-_COUNTS = ("max_detections", "num_classes")
+
+
+class DetectionAttributes(Attributes):
+    # Divisors of the codes for a box's row, column, height and width.
+    box_scales: Annotated[tuple[float, ...], (0, 2**16)]
+    most_boxes: Annotated[int, range(1, 2**16)]
+    classes: Annotated[int, range(1, 2**16)]
+    most_overlap: Annotated[float, (0, 2**16)]
+    least_score: Annotated[float, (-math.inf, 2**16)]
+    # The most of one class, if boxes suppress only those of their own class.
+    per_class: int | None = None
+    one_class_each: bool = True
 
 
 class Detection(Operator):
     """Its parts are the boxes, their classes, their scores, and how many were found."""
 
+    attribute_class = DetectionAttributes
     signatures = {"float32": Signature((_VALUES,) * 3, "float32")}
     is_custom = has_parts = True
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        for name in (*_SCALES, *_COUNTS, "nms_iou_threshold", "nms_score_threshold"):
-            value, least = op.options.get(name), -math.inf if "score" in name else 0
-            if (
-                not isinstance(value, int if name in _COUNTS else int | float)
-                or not least < value < 2**16
-            ):
-                yield Obstacle(f"its option {name} is missing or out of range")
-        if op.options.get("max_classes_per_detection", 1) != 1 or op.options[PARTS] != 4:
+        if not DetectionAttributes.of(op).one_class_each or op.parts != 4:
             yield Obstacle(
                 "it must have four outputs, and one class for each detection",
                 "Export the model with max_classes_per_detection=1.",
@@ -40,51 +44,42 @@ class Detection(Operator):
         batch, boxes, codes = require_rank(op.input(0), 3, "boxes tensor")
         *leading, scored = require_rank(op.input(1), 3, "scores tensor")
         fits = (batch, leading, op.input(2).shape) == (1, [1, boxes], (boxes, 4))
-        if not fits or codes < 4 or not 0 <= scored - op.options["num_classes"] <= 1:
+        own = DetectionAttributes.of(op)
+        if not fits or codes < 4 or not 0 <= scored - own.classes <= 1:
             raise BadLayer("its boxes, scores and anchors do not fit together")
-        most = op.options["max_detections"]
-        return [(1, most, 4), (1, most), (1, most), (1,)][int(op.options[PART])]
-
-    def per_class(self, op: Op) -> int | None:
-        """The most of one class, if boxes suppress only those of their own class."""
-        return (
-            int(op.options.get("detections_per_class", 100))
-            if op.options.get("use_regular_nms")
-            else None
-        )
+        most = own.most_boxes
+        return [(1, most, 4), (1, most), (1, most), (1,)][op.part]
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
+        own = DetectionAttributes.of(op)
         codes, scores, anchors = (
             (values.astype(np.float32) - t.zero_point).reshape(op.input(2).shape[0], -1) * t.scale
             for values, t in zip(inputs, op.present_inputs, strict=True)
         )
-        codes = codes[:, :4] / np.array([op.options[name] for name in _SCALES], np.float32)
-        centres, halves = (
-            codes[:, :2] * anchors[:, 2:] + anchors[:, :2],
-            np.exp(codes[:, 2:]) / 2 * anchors[:, 2:],
-        )
+        codes = codes[:, :4] / np.array(own.box_scales, np.float32)
+        centres = codes[:, :2] * anchors[:, 2:] + anchors[:, :2]
+        halves = np.exp(codes[:, 2:]) / 2 * anchors[:, 2:]
         corners = np.hstack([centres - halves, centres + halves])
-        found = list(self._suppress(op, corners, scores[:, -op.options["num_classes"] :]))
-        results = np.zeros((op.options["max_detections"], 6))
+        found = list(self._suppress(op, corners, scores[:, -own.classes :]))
+        results = np.zeros((own.most_boxes, 6))
         for place, (box, label, score) in enumerate(found):
             results[place] = *corners[box], label, score
-        return [results[:, :4], results[:, 4], results[:, 5], np.array(len(found))][
-            int(op.options[PART])
-        ]
+        return [results[:, :4], results[:, 4], results[:, 5], np.array(len(found))][op.part]
 
     def _suppress(self, op: Op, corners: Array, scores: Array) -> Iterator[tuple[int, int, float]]:
         """Of equal scores, the lower class comes first, and then the lower box."""
-        per_class, areas = self.per_class(op), (corners[:, 2:] - corners[:, :2]).prod(axis=1)
+        own = DetectionAttributes.of(op)
+        per_class, areas = own.per_class, (corners[:, 2:] - corners[:, :2]).prod(axis=1)
         rivals = scores.max(axis=1)[None] if per_class is None else scores.T
-        is_open, taken = rivals >= op.options["nms_score_threshold"], np.zeros(len(rivals), int)
-        while is_open.any() and taken.sum() < op.options["max_detections"]:
+        is_open, taken = rivals >= own.least_score, np.zeros(len(rivals), int)
+        while is_open.any() and taken.sum() < own.most_boxes:
             group, box = divmod(int(np.where(is_open, rivals, -np.inf).argmax()), len(corners))
             yield box, int(scores[box].argmax()) if per_class is None else group, rivals[group, box]
             sides = np.minimum(corners[:, 2:], corners[box, 2:]) - np.maximum(
                 corners[:, :2], corners[box, :2]
             )
             shared = np.maximum(sides, 0).prod(axis=1)
-            too_close = shared / (areas + areas[box] - shared) > op.options["nms_iou_threshold"]
+            too_close = shared / (areas + areas[box] - shared) > own.most_overlap
             taken[group] += 1
             is_open[group] &= ~(too_close & (areas > 0) & (areas[box] > 0)) & (
                 taken[group] != per_class
@@ -92,6 +87,4 @@ class Detection(Operator):
             is_open[group, box] = False
 
 
-DETECTION = Detection()
-
-OPERATORS = {"TFLite_Detection_PostProcess": DETECTION}
+OPERATORS = {"TFLite_Detection_PostProcess": Detection()}

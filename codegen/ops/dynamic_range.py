@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from codegen.ir import Array, Op, Shape
+from codegen.ir import Array, Attributes, Op, Shape
 from codegen.ops import linear
 from codegen.ops.base import Operator, alike
 from codegen.ops.fixed_point import round_half_away
-from codegen.ops.matrices import BATCH_MATMUL
+from codegen.ops.matrices import BATCH_MATMUL, MatmulAttributes
 from codegen.ops.upsampling import TRANSPOSE_CONV
 
 ROUND_TO_INT8 = "ROUND_TO_INT8"
@@ -24,35 +24,39 @@ _WEIGHTED: dict[str, Operator] = {
 }
 
 
+class RoundingAttributes(Attributes):
+    # The values that share a range, or None for a whole image.
+    depth: int | None
+    asymmetric: bool
+
+
 def rounded_input(op: Op) -> int:
     return 2 if op.kind == "TRANSPOSE_CONV" else 0
 
 
-def input_rounding(op: Op) -> dict[str, object]:
-    """The options of the rounding that a layer needs before it. Empty if it needs none."""
+def input_rounding(op: Op) -> RoundingAttributes | None:
+    """The rounding that a layer needs before it, if any."""
     operator = None if op.custom or len(op.outputs) != 1 else _WEIGHTED.get(op.kind)
     if (
         operator is None
         or not (operator.signature(op) or "").startswith("float32 by")
         or not all(op.input(position).shape for position in (rounded_input(op), 1))
     ):
-        return {}
-    if op.kind in ("FULLY_CONNECTED", "BATCH_MATMUL"):
+        return None
+    own, weights = op.attributes, op.input(1)
+    if isinstance(own, linear.DenseAttributes):
+        asymmetric = own.asymmetric_inputs or weights.block > 0
+        return RoundingAttributes(depth=weights.shape[-1], asymmetric=asymmetric)
+    if isinstance(own, MatmulAttributes):
+        rounding = RoundingAttributes(depth=op.input(0).shape[-1], asymmetric=own.asymmetric_inputs)
         # A transposed input's vectors are not side by side, so it is left as it is.
-        if op.options.get("adj_x"):
-            return {}
-        return {
-            "depth": op.input(int(op.kind == "FULLY_CONNECTED")).shape[-1],
-            "asymmetric": op.options.get("asymmetric_quantize_inputs") or op.input(1).block > 0,
-        }
-    scales = op.input(1).quantization
-    return {
-        "depth": None,
-        "asymmetric": op.kind != "CONV_2D" or bool(scales and scales.per_channel),
-    }
+        return None if own.transposes_a else rounding
+    per_channel = bool(weights.quantization and weights.quantization.per_channel)
+    return RoundingAttributes(depth=None, asymmetric=op.kind != "CONV_2D" or per_channel)
 
 
 class RoundToInt8(Operator):
+    attribute_class = RoundingAttributes
     signatures = alike(1, "float32")
     is_internal = True
 
@@ -61,14 +65,15 @@ class RoundToInt8(Operator):
 
     def width(self, op: Op) -> int:
         """Values that share a range: a vector, or an image."""
-        return math.gcd(op.output.count, op.options["depth"] or math.prod(op.output.shape[1:]))
+        depth = RoundingAttributes.of(op).depth
+        return math.gcd(op.output.count, depth or math.prod(op.output.shape[1:]))
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
         rows = inputs[0].reshape(-1, self.width(op))
         low, high = (
             edge.reduce(rows, axis=1, keepdims=True, initial=0) for edge in (np.fmin, np.fmax)
         )
-        if op.options["asymmetric"]:
+        if RoundingAttributes.of(op).asymmetric:
             step = np.where(high > low, (high - low) / 255, 1)
             offset = 127 - high / (high - low) * 255
             zero, least = np.where(np.isnan(offset), 0, round_half_away(offset)), -128

@@ -1,10 +1,11 @@
 """SignalRfft on int16: a real FFT of radix 4 and 2, which scales down at each stage."""
 
 from collections.abc import Iterator, Sequence
+from typing import Annotated
 
 import numpy as np
 
-from codegen.ir import Array, Op, Shape, format_shape
+from codegen.ir import Array, Attributes, Op, Shape, format_shape
 from codegen.ops.base import Operator, alike
 from codegen.support.errors import BadLayer
 
@@ -33,16 +34,21 @@ def _times(a: Array, b: Array) -> Array:
     return _wrapped((np.stack(parts, -1) + 2**14) >> 15)
 
 
+class FourierAttributes(Attributes):
+    transform_size: Annotated[int, range(2**31)]
+
+
 class RealFourier(Operator):
+    attribute_class = FourierAttributes
     signatures = alike(1, "raw int16")
     is_custom = True
 
     def points(self, op: Op) -> int:
         """Of the complex transform, which takes the real values in pairs."""
-        return int(op.options["fft_length"]) // 2
+        return FourierAttributes.of(op).transform_size // 2
 
     def output_shape(self, op: Op) -> Shape:
-        length, shape = op.options.get("fft_length", 0), op.input(0).shape
+        length, shape = FourierAttributes.of(op).transform_size, op.input(0).shape
         if length not in [2**bits for bits in range(2, 16)] or not shape or shape[-1] > length:
             raise BadLayer(
                 f"its length must be a power of two that holds a row of {format_shape(shape)}"

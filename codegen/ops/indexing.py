@@ -9,8 +9,7 @@ import numpy as np
 
 from codegen.ir import Array, DType, Op, Shape, format_shape
 from codegen.ops.base import ANY, INDEX, PACKED, Alias, Operator, Signature, spelled
-from codegen.ops.selection import PART
-from codegen.ops.views import normalised_axis, one_number, same_type_obstacles
+from codegen.ops.views import AxisAttributes, normalised_axis, one_number, same_type_obstacles
 from codegen.support.errors import BadLayer, Obstacle
 
 
@@ -66,15 +65,19 @@ class Gathering(Operator):
         return np.transpose(positions), np.asarray(valid)
 
 
+class GatherAttributes(AxisAttributes):
+    # Leading axes that the data and the indices have in common.
+    shared_axes: int = 0
+
+
 class Gather(Gathering):
+    attribute_class = GatherAttributes
     signatures = {ANY: Signature((ANY, INDEX), ANY)}
 
     def _axes(self, op: Op) -> tuple[int, int]:
         shape, indices = op.input(self.source).shape, op.input(1 - self.source).shape
-        axis, shared = (
-            normalised_axis(op.options.get("axis", 0), len(shape)),
-            op.options.get("batch_dims", 0),
-        )
+        own = GatherAttributes.of(op)
+        axis, shared = normalised_axis(own.axis, len(shape)), own.shared_axes
         shared += len(indices) * (shared < 0)
         if not 0 <= shared <= min(axis, len(indices)) or shape[:shared] != indices[:shared]:
             raise BadLayer(f"its indices do not fit {format_shape(shape)}")
@@ -168,6 +171,7 @@ class UpdateSlice(Operator):
 
 
 class OneHot(Operator):
+    attribute_class = AxisAttributes
     signatures = {ANY: Signature((INDEX, "int32", ANY, ANY), ANY)}
     constant_inputs = {1: "depth", 2: "on value", 3: "off value"}
 
@@ -178,7 +182,7 @@ class OneHot(Operator):
                 yield Obstacle("ONE_HOT needs one real value for on, and one for off")
 
     def axis(self, op: Op) -> int:
-        return normalised_axis(op.options.get("axis", 0), len(op.input(0).shape) + 1)
+        return normalised_axis(AxisAttributes.of(op).axis, len(op.input(0).shape) + 1)
 
     def output_shape(self, op: Op) -> Shape:
         shape, axis = op.input(0).shape, self.axis(op)
@@ -201,7 +205,7 @@ class TopK(Operator):
     has_parts = True
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        if op.options[PART] == 0:
+        if op.part == 0:
             yield from same_type_obstacles(op, op.input(0))
         elif not op.output.dtype.is_integer or op.output.dtype.size < 4:
             yield Obstacle("TOPK_V2's indices must be int32 or int64")
@@ -216,7 +220,7 @@ class TopK(Operator):
         values = inputs[0]
         falling = -values if values.dtype.kind == "f" else ~values
         order = np.argsort(falling, axis=-1, kind="stable")[..., : op.output.shape[-1]]
-        return order if op.options[PART] else np.take_along_axis(values, order, axis=-1)
+        return order if op.part else np.take_along_axis(values, order, axis=-1)
 
 
 GATHERS: dict[str, Gathering] = {

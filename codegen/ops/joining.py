@@ -7,15 +7,15 @@ from itertools import accumulate
 import numpy as np
 
 from codegen.ir import Array, DType, Op, Shape, Tensor, format_shape
-from codegen.ops.activation import activation
 from codegen.ops.base import ANY, INDEX, Alias, Operator, Signature
 from codegen.ops.fixed_point import round_half_away
 from codegen.ops.scales import has_output_scale, same_scale_obstacles
-from codegen.ops.views import normalised_axis, same_type_obstacles
+from codegen.ops.views import AxisAttributes, normalised_axis, same_type_obstacles
 from codegen.support.errors import BadLayer, Obstacle
 
 
 class Concatenation(Operator):
+    attribute_class = AxisAttributes
     signatures = {ANY: Signature((ANY,), ANY)}
 
     def signature(self, op: Op) -> str | None:
@@ -23,13 +23,11 @@ class Concatenation(Operator):
         return ANY if op.inputs and alike else None
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        if activation(op) != "NONE":
-            yield Obstacle(f"{op.kind} has a fused activation, which TFLite refuses")
         if op.output.dtype is not DType.UINT8:
             yield from same_scale_obstacles(op, op.present_inputs)
 
     def axis(self, op: Op) -> int:
-        return normalised_axis(op.options.get("axis", 0), len(op.input(0).shape))
+        return normalised_axis(AxisAttributes.of(op).axis, len(op.input(0).shape))
 
     def output_shape(self, op: Op) -> Shape:
         axis, first = self.axis(op), op.input(0).shape
@@ -66,7 +64,7 @@ class Concatenation(Operator):
 
 class Pack(Concatenation):
     def axis(self, op: Op) -> int:
-        return normalised_axis(op.options.get("axis", 0), len(op.input(0).shape) + 1)
+        return normalised_axis(AxisAttributes.of(op).axis, len(op.input(0).shape) + 1)
 
     def output_shape(self, op: Op) -> Shape:
         shape, axis = op.input(0).shape, self.axis(op)

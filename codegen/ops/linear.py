@@ -10,14 +10,29 @@ import numpy as np
 from codegen.ir import Array, DType, Op, Rounding, Shape, format_shape
 from codegen.ir.geometry import Axis, Window
 from codegen.ops import scales
-from codegen.ops.activation import activation_obstacles, output_clamp
+from codegen.ops.activation import Fused, output_clamp
 from codegen.ops.base import INDEX, PACKED, Signature, spelled
 from codegen.ops.fixed_point import MULTIPLIER_LIMIT, rescale, rescale_wide, round_half_away, wrap32
 from codegen.ops.scales import multiplier_obstacles, symmetry_obstacles
-from codegen.ops.sliding import Sliding, require_rank, sliding_axes, window_taps
+from codegen.ops.sliding import Sliding, SlidingAttributes, require_rank, sliding_axes, window_taps
 from codegen.support.errors import BadLayer, Obstacle
 
 _BIASES = {"float32": "float32", "int8": "int32", "uint8": "int32", "int16": INDEX}
+
+
+class LinearAttributes(Fused):
+    # Whether int16 sums have 32 bits, where there is no bias whose type says so.
+    narrow_sums: bool = False
+
+
+class ConvolutionAttributes(LinearAttributes, SlidingAttributes):
+    pass
+
+
+class DenseAttributes(LinearAttributes):
+    keeps_rank: bool = False
+    # Whether a float input is rounded around a zero point, if the weights are integers.
+    asymmetric_inputs: bool = False
 
 
 def _signature(values: str, weights: str) -> Signature:
@@ -59,16 +74,13 @@ class Linear(Sliding):
     def is_wide(self, op: Op) -> bool:
         """Whether sums have 64 bits."""
         bias = op.optional_input(2)
-        narrow = (
-            bias.dtype is DType.INT32 if bias else op.options.get("quantized_bias_type") == "INT32"
-        )
+        narrow = bias.dtype is DType.INT32 if bias else LinearAttributes.of(op).narrow_sums
         return op.output.dtype is DType.INT16 and not narrow
 
     real_multipliers = staticmethod(scales.real_multipliers)
     multipliers = staticmethod(scales.multipliers)
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        yield from activation_obstacles(op)
         quantization = op.input(1).quantization
         if quantization is None or quantization.block:
             return
@@ -153,6 +165,7 @@ def _float_sums(window: Window, image: Array, filters: Array) -> Array:
 
 
 class Convolution(Linear):
+    attribute_class = ConvolutionAttributes
     pads_with_zero = True
 
     def window(self, op: Op) -> Window:
@@ -168,6 +181,7 @@ class Convolution(Linear):
 
 
 class Depthwise(Linear):
+    attribute_class = ConvolutionAttributes
     channel_axis = 3
     pads_with_zero = True
 
@@ -185,6 +199,7 @@ class Depthwise(Linear):
 
 
 class FullyConnected(Linear):
+    attribute_class = DenseAttributes
     takes_blocks = True
 
     def window(self, op: Op) -> Window:
@@ -201,14 +216,9 @@ class FullyConnected(Linear):
         is_in_tflm = self.signature(op) in ("int8", "int16", "int8 by int4")
         return op.output.is_quantised and (op.rounding is Rounding.LITERT or not is_in_tflm)
 
-    def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        yield from super().obstacles(op)
-        if op.options.get("weights_format", "DEFAULT") != "DEFAULT":
-            yield Obstacle("its weights are stored shuffled")
-
     def output_shape(self, op: Op) -> Shape:
         _, rows, _, channels = super().output_shape(op)
-        if not op.options.get("keep_num_dims"):
+        if not DenseAttributes.of(op).keeps_rank:
             return rows, channels
         leading = op.input(0).shape[:-1]
         if math.prod(leading) != rows:

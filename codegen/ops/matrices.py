@@ -1,11 +1,12 @@
 """BATCH_MATMUL, and the operators that work along one axis: CUMSUM, normalisations, rotation."""
 
 from collections.abc import Iterator, Sequence
+from typing import Annotated
 
 import numpy as np
 
-from codegen.ir import Array, DType, Op, Shape, format_shape
-from codegen.ops.activation import activation, output_clamp
+from codegen.ir import Array, Attributes, DType, Op, Shape, format_shape
+from codegen.ops.activation import output_clamp
 from codegen.ops.base import Operator, Signature, alike, spelled
 from codegen.ops.binary import broadcast_shape
 from codegen.ops.curves import inverse_square_root, logarithm_q5
@@ -23,7 +24,15 @@ from codegen.ops.views import normalised_axis, one_number
 from codegen.support.errors import BadLayer, Obstacle
 
 
+class MatmulAttributes(Attributes):
+    transposes_a: bool = False
+    transposes_b: bool = False
+    # As in `DenseAttributes`.
+    asymmetric_inputs: bool = False
+
+
 class BatchMatmul(Operator):
+    attribute_class = MatmulAttributes
     signatures = {
         **alike(2, "float32", "int8", "int16"),
         **{
@@ -35,7 +44,7 @@ class BatchMatmul(Operator):
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
         scaling = op.input(1).quantization
-        columns = len(op.input(1).shape) - 1 - bool(op.options.get("adj_y"))
+        columns = len(op.input(1).shape) - 1 - MatmulAttributes.of(op).transposes_b
         if (
             scaling
             and scaling.per_channel
@@ -54,8 +63,8 @@ class BatchMatmul(Operator):
         """The output's rows, the length of each sum, and the output's columns."""
         a, b = (tensor.shape for tensor in op.present_inputs)
         if min(len(a), len(b)) >= 2:
-            rows, depth = a[:-3:-1] if op.options.get("adj_x") else a[-2:]
-            other_depth, columns = b[:-3:-1] if op.options.get("adj_y") else b[-2:]
+            rows, depth = a[:-3:-1] if MatmulAttributes.of(op).transposes_a else a[-2:]
+            other_depth, columns = b[:-3:-1] if MatmulAttributes.of(op).transposes_b else b[-2:]
             if depth == other_depth:
                 return rows, depth, columns
         raise BadLayer(f"{format_shape(a)} and {format_shape(b)} cannot be multiplied")
@@ -68,11 +77,9 @@ class BatchMatmul(Operator):
         return op.output.count * self.sides(op)[1]
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
-        a, b = (
-            (values.mT if op.options.get(f"adj_{side}") else values).astype(np.float64)
-            - t.zero_point
-            for side, values, t in zip("xy", inputs, op.present_inputs, strict=True)
-        )
+        own = MatmulAttributes.of(op)
+        a, b = (v.astype(np.float64) - op.input(i).zero_point for i, v in enumerate(inputs))
+        a, b = a.mT if own.transposes_a else a, b.mT if own.transposes_b else b
         if not op.output.is_quantised:
             return np.asarray(a @ b * real_multipliers(op))
         sums, is_wide = (a @ b).astype(np.int64), op.output.dtype is DType.INT16
@@ -82,7 +89,13 @@ class BatchMatmul(Operator):
         return output_clamp(op).apply(steps + op.output.zero_point)
 
 
+class CumulativeAttributes(Attributes):
+    exclusive: bool = False
+    reverse: bool = False
+
+
 class CumulativeSum(Operator):
+    attribute_class = CumulativeAttributes
     signatures = {
         name: Signature((spelled(name), "int32"), spelled(name))
         for name in ("float32", "int8", "int32", "int64")
@@ -100,11 +113,11 @@ class CumulativeSum(Operator):
         return op.input(0).shape
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
-        order = slice(None, None, -1 if op.options.get("reverse") else 1)
+        order = slice(None, None, -1 if CumulativeAttributes.of(op).reverse else 1)
         values = np.moveaxis(inputs[0], self.axis(op), 0)[order]
         if op.output.is_quantised:
             values = values.astype(np.int64) - op.input(0).zero_point
-        if op.options.get("exclusive"):
+        if CumulativeAttributes.of(op).exclusive:
             values = np.concatenate([np.zeros_like(values[:1]), values[:-1]])
         sums = np.moveaxis(values.cumsum(axis=0, dtype=values.dtype)[order], 0, self.axis(op))
         return scaled_total(op, sums) if op.output.is_quantised else sums
@@ -116,8 +129,6 @@ class Normalisation(Operator):
     signatures = alike(1, "float32", "int8")
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        if activation(op) != "NONE":
-            yield Obstacle(f"{op.kind} has a fused activation, which TFLite refuses")
         steps, zero = (16, 127) if op.kind == "LOG_SOFTMAX" else (128, 0)
         if op.output.is_quantised and (op.output.scale * steps, op.output.zero_point) != (1, zero):
             yield Obstacle(
@@ -167,21 +178,25 @@ def _log_softmax(op: Op, rows: Array) -> Array:
     return rounding_shift(gaps - log_sums, 22)
 
 
+class RotationAttributes(Attributes):
+    rotation_size: Annotated[int, range(2**31)]
+
+
 class HadamardRotation(Operator):
     """ai-edge-quantizer's. Each run of values is multiplied by an orthonormal Hadamard matrix."""
 
+    attribute_class = RotationAttributes
     signatures = alike(1, "float32")
     is_custom = True
 
     def output_shape(self, op: Op) -> Shape:
-        size, shape = op.options.get("hadamard_size", 0), op.input(0).shape
-        is_power = isinstance(size, int) and size > 0 and size.bit_count() == 1
-        if not (is_power and shape and shape[-1] % size == 0):
-            raise BadLayer(f"its size is {size!r}, and not a power of 2 that divides its rows")
+        size, shape = RotationAttributes.of(op).rotation_size, op.input(0).shape
+        if not (size.bit_count() == 1 and shape and shape[-1] % size == 0):
+            raise BadLayer(f"its size is {size}, and not a power of 2 that divides its rows")
         return shape
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
-        size = op.options["hadamard_size"]
+        size = RotationAttributes.of(op).rotation_size
         values = inputs[0].astype(np.float64) / size**0.5
         for level in range(size.bit_length() - 1):
             a, b = values.reshape(-1, 2, 1 << level).swapaxes(0, 1)

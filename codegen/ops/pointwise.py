@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 
 from codegen.ir import Array, DType, Op, Shape
-from codegen.ops.activation import activation_obstacles, output_clamp
+from codegen.ops.activation import Fused, output_clamp
 from codegen.ops.base import ANY, Operator, Signature, alike, spelled, type_name
 from codegen.ops.binary import Scaling, Term, broadcast_shape, common_term
 from codegen.ops.curves import one_over_one_plus
@@ -22,9 +22,6 @@ from codegen.support.errors import Obstacle
 class Pointwise(Operator):
     def __init__(self, function: Callable[..., Array], signatures: Mapping[str, Signature]) -> None:
         self.function, self.signatures = function, signatures
-
-    def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        yield from activation_obstacles(op)
 
     def output_shape(self, op: Op) -> Shape:
         return reduce(broadcast_shape, self.shapes(op))
@@ -78,11 +75,12 @@ class Comparison(Pointwise):
 class Division(Pointwise):
     """An integer divided by 0 makes the run fail, and gives what a divisor of 1 would."""
 
+    attribute_class = Fused
+
     def fails(self, op: Op, inputs: Sequence[Array]) -> bool:
         return op.output.dtype.is_integer and bool((inputs[1] == op.input(1).zero_point).any())
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        yield from super().obstacles(op)
         yield from multiplier_obstacles(op, self.real_multiplier(op))
 
     def real_multiplier(self, op: Op) -> float:

@@ -1,27 +1,27 @@
 """The pools. As in TFLite, integers are pooled without rescaling."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from codegen.ir import Array, DType, Op
 from codegen.ir.geometry import Window
-from codegen.ops.activation import activation_obstacles, output_clamp
+from codegen.ops.activation import Activation, Fused, output_clamp
 from codegen.ops.base import alike
-from codegen.ops.sliding import Sliding, sliding_axes, window_taps
-from codegen.support.errors import Obstacle
+from codegen.ops.sliding import Sliding, SlidingAttributes, sliding_axes, window_taps
+
+
+class PoolAttributes(SlidingAttributes):
+    window: tuple[int, int]
 
 
 class Pool(Sliding):
+    attribute_class = PoolAttributes
     signatures = alike(1, "float32", "int8", "uint8", "int16")
 
-    def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        yield from activation_obstacles(op)
-
     def window(self, op: Op) -> Window:
-        height, width = (op.options.get(f"filter_{side}", 0) for side in ("height", "width"))
-        rows, columns = sliding_axes(op, height, width)
+        rows, columns = sliding_axes(op, *PoolAttributes.of(op).window)
         batches, *_, channels = op.input(0).shape
         return Window(batches, rows, columns, channels, channels, groups=channels)
 
@@ -58,7 +58,7 @@ class L2Pool(AveragePool):
     signatures = alike(1, "float32")
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
-        unclamped = replace(op, options={**op.options, "fused_activation_function": "NONE"})
+        unclamped = replace(op, attributes=replace(Fused.of(op), activation=Activation.NONE))
         return output_clamp(op).apply(np.sqrt(super().reference(unclamped, [inputs[0] ** 2])))
 
 

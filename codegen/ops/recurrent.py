@@ -7,7 +7,7 @@ import numpy as np
 
 from codegen.ir import Array, DType, Op, Shape, Tensor, format_shape
 from codegen.ops import curves
-from codegen.ops.activation import activation, activation_obstacles, output_clamp
+from codegen.ops.activation import Activation, Fused, activation, output_clamp
 from codegen.ops.base import Signature, State, Stateful, spelled, type_name
 from codegen.ops.fixed_point import Multiplier, rescale, rescale_wide, wrap32
 from codegen.ops.scales import multiplier_obstacles, same_scale_obstacles
@@ -35,7 +35,16 @@ def _int16(values: Array) -> Array:
     return values.clip(-32768, 32767)
 
 
+class LstmAttributes(Fused):
+    activation: Activation = Activation.TANH
+    # Whether the input's first axis is time, and not the batch.
+    steps_first: bool = False
+    # The largest magnitude that a cell keeps, or 0 for any.
+    cell_limit: float = 0.0
+
+
 class Lstm(Stateful):
+    attribute_class = LstmAttributes
     signatures = {name: Signature((spelled(name),), spelled(name)) for name in _LSTM_TYPES}
     constant_inputs = dict.fromkeys((*WEIGHTS, *RECURRENT, *BIASES), "weights")
     state_inputs = (HIDDEN, CELL)
@@ -53,7 +62,7 @@ class Lstm(Stateful):
         return None
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        if activation(op) != "TANH":
+        if activation(op) is not Activation.TANH:
             yield Obstacle("the LSTM's activation is not tanh", "Export it with unroll=True.")
         if op.output.is_quantised:
             yield from same_scale_obstacles(op, [op.input(HIDDEN)])
@@ -67,7 +76,7 @@ class Lstm(Stateful):
     def sizes(self, op: Op) -> tuple[int, int, int, int]:
         """Batches, steps, inputs and units."""
         outer, inner, depth = require_rank(op.input(0), 3, "input")
-        batches, steps = (inner, outer) if op.options.get("time_major") else (outer, inner)
+        batches, steps = (inner, outer) if LstmAttributes.of(op).steps_first else (outer, inner)
         return batches, steps, depth, op.input(BIASES[0]).count
 
     def output_shape(self, op: Op) -> Shape:
@@ -99,7 +108,7 @@ class Lstm(Stateful):
         return round(math.log2(op.input(CELL).scale)) + 12
 
     def cell_limits(self, op: Op) -> tuple[float, float] | None:
-        clip = op.options.get("cell_clip", 0.0)
+        clip = LstmAttributes.of(op).cell_limit
         limit = int(min(clip / op.input(CELL).scale, 32767)) if op.output.is_quantised else clip
         return (-limit, limit) if clip > 0 else None
 
@@ -111,7 +120,7 @@ class Lstm(Stateful):
         }
 
     def step(self, op: Op, inputs: Sequence[Array], state: State) -> Array:
-        (batches, *_), by_time = self.sizes(op), op.options.get("time_major")
+        (batches, *_), by_time = self.sizes(op), LstmAttributes.of(op).steps_first
         wide = np.int64 if op.output.is_quantised else np.float64
         hidden, cell = (
             state[name].reshape(batches, -1).astype(wide) for name in ("hidden", "cell")
@@ -162,9 +171,14 @@ class Lstm(Stateful):
         return source.scale * op.input(position).scale * 4096
 
 
+class SvdfAttributes(Fused):
+    filters_per_unit: int
+
+
 class Svdf(Stateful):
     """As in TFLite Micro, the integer form ignores its fused activation."""
 
+    attribute_class = SvdfAttributes
     signatures = {
         "float32": Signature(("float32",) * 5, "float32"),
         **{
@@ -178,13 +192,13 @@ class Svdf(Stateful):
     state_inputs = (4,)
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        yield from activation_obstacles(op)
         yield from multiplier_obstacles(op, max(self._scales(op)))
 
     def output_shape(self, op: Op) -> Shape:
         batches, depth = require_rank(op.input(0), 2, "input")
         (filters, _), units = require_rank(op.input(2), 2, "time weights tensor"), op.input(3).count
-        if op.input(1).shape != (filters, depth) or filters != units * op.options.get("rank", 0):
+        rank = SvdfAttributes.of(op).filters_per_unit
+        if op.input(1).shape != (filters, depth) or filters != units * rank:
             raise BadLayer(f"its weights do not fit its input ({format_shape(op.input(0).shape)})")
         return batches, units
 

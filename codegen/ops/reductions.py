@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from codegen.ir import Array, Op, Shape
+from codegen.ir import Array, Attributes, Op, Shape
 from codegen.ops.base import INDEX, Operator, Signature, spelled
 from codegen.ops.fixed_point import Multiplier, rescale, wrap32
 from codegen.ops.scales import multiplier_obstacles, same_scale_obstacles
@@ -12,7 +12,12 @@ from codegen.ops.views import normalised_axis
 from codegen.support.errors import BadLayer, Obstacle
 
 
+class ReductionAttributes(Attributes):
+    keeps_rank: bool = False
+
+
 class Reduction(Operator):
+    attribute_class = ReductionAttributes
     constant_inputs = {1: "axes"}
 
     def __init__(self, function: Callable[[Array], Array], *types: str, output: str = "") -> None:
@@ -29,7 +34,7 @@ class Reduction(Operator):
 
     def output_shape(self, op: Op) -> Shape:
         axes, sizes = self.axes(op), list(enumerate(op.input(0).shape))
-        if op.options.get("keep_dims"):
+        if ReductionAttributes.of(op).keeps_rank:
             return tuple(1 if axis in axes else size for axis, size in sizes)
         return tuple(size for axis, size in sizes if axis not in axes)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from codegen.ir import Array, Op, Shape, format_shape
+from codegen.ir import Array, Attributes, Op, Shape, format_shape
 from codegen.ops.base import ANY, INDEX, Operator, Signature
 from codegen.ops.fixed_point import round_half_away
 from codegen.ops.sliding import require_rank
@@ -39,20 +39,26 @@ def _margins(op: Op, position: int, count: int) -> list[list[int]]:
     return list(margins.tolist())
 
 
+class MirrorAttributes(Attributes):
+    repeats_edge: bool = False
+
+
 class MirrorPad(Remapping):
+    attribute_class = MirrorAttributes
     signatures = {ANY: Signature((ANY, INDEX), ANY)}
     constant_inputs = {1: "padding"}
 
     def output_shape(self, op: Op) -> Shape:
         shape = op.input(0).shape
         pairs = list(zip(shape, _margins(op, 1, len(shape)), strict=True))
-        if any(max(margin) > size - (not op.options.get("mode")) for size, margin in pairs):
+        skipped = not MirrorAttributes.of(op).repeats_edge
+        if any(max(margin) > size - skipped for size, margin in pairs):
             raise BadLayer(f"its padding is too wide to mirror {format_shape(shape)}")
         return tuple(size + sum(margin) for size, margin in pairs)
 
     def remap(self, op: Op, values: Array, filler: int) -> Array:
-        margins = op.input(1).value
-        return np.pad(values, margins, "symmetric" if op.options.get("mode") else "reflect")
+        margins, repeats = op.input(1).value, MirrorAttributes.of(op).repeats_edge
+        return np.pad(values, margins, "symmetric" if repeats else "reflect")
 
 
 class _Blocks(Remapping):
@@ -104,6 +110,13 @@ class BatchToSpace(_Blocks):
         return joined[:, *(slice(a, n - b) for n, (a, b) in zip(sizes, crops, strict=True))]
 
 
+class ResizeAttributes(Attributes):
+    """Whether the corner pixels of the two images coincide, and whether pixels lie at halves."""
+
+    by_corners: bool = False
+    by_centres: bool = False
+
+
 def resized_shape(op: Op) -> Shape:
     batch, _, _, channels = require_rank(op.input(0), 4, "input")
     sizes = numbers(op, 1)
@@ -115,11 +128,12 @@ def resized_shape(op: Op) -> Shape:
 def resize_ratio(op: Op, axis: int) -> tuple[int, int]:
     """Input pixels, and the output pixels that they span."""
     before, after = op.input(0).shape[axis], op.output.shape[axis]
-    corners = bool(op.options.get("align_corners")) and after > 1
+    corners = ResizeAttributes.of(op).by_corners and after > 1
     return before - corners, after - corners
 
 
 class ResizeNearest(Remapping):
+    attribute_class = ResizeAttributes
     signatures = {ANY: Signature((ANY, "int32"), ANY)}
     constant_inputs = {1: "size"}
 
@@ -129,9 +143,9 @@ class ResizeNearest(Remapping):
     def remap(self, op: Op, values: Array, filler: int) -> Array:
         for axis in (1, 2):
             centres = np.arange(op.output.shape[axis], dtype=np.float32)
-            centres += 0.5 * bool(op.options.get("half_pixel_centers"))
+            centres += 0.5 * ResizeAttributes.of(op).by_centres
             places = centres * np.divide(*resize_ratio(op, axis), dtype=np.float32)
-            nearest = (round_half_away if op.options.get("align_corners") else np.floor)(places)
+            nearest = (round_half_away if ResizeAttributes.of(op).by_corners else np.floor)(places)
             values = values.take(nearest.astype(int), axis, mode="clip")
         return values
 

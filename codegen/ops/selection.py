@@ -8,16 +8,17 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from codegen.ir import Array, Op, Shape, format_shape
+from codegen.ir import Array, Attributes, Op, Shape, format_shape
 from codegen.ops.base import ANY, INDEX, Alias, Operator, Signature
 from codegen.ops.sliding import require_rank
-from codegen.ops.views import normalised_axis, numbers, one_number, same_type_obstacles
+from codegen.ops.views import (
+    AxisAttributes,
+    normalised_axis,
+    numbers,
+    one_number,
+    same_type_obstacles,
+)
 from codegen.support.errors import BadLayer, Obstacle
-
-# Options that lite2c sets when it makes a layer of each of a split's outputs.
-PART, PARTS = "part", "parts"
-
-_MASKS = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
 
 
 class Walk(NamedTuple):
@@ -89,7 +90,19 @@ class Slice(Selection):
         return values[tuple(index)] if index else values
 
 
+class SliceAttributes(Attributes):
+    """Each tuple lists the places in the begins, ends and strides that are read in another way."""
+
+    from_start: tuple[int, ...] = ()
+    to_end: tuple[int, ...] = ()
+    ellipses: tuple[int, ...] = ()
+    new_axes: tuple[int, ...] = ()
+    dropped: tuple[int, ...] = ()
+    ends_are_lengths: bool = False
+
+
 class StridedSlice(Selection):
+    attribute_class = SliceAttributes
     signatures = {ANY: Signature((ANY, INDEX, INDEX, INDEX), ANY)}
     constant_inputs = {1: "begin", 2: "end", 3: "strides"}
 
@@ -99,28 +112,25 @@ class StridedSlice(Selection):
         if not len(begins) == len(ends) == len(strides) or 0 in strides:
             raise misfit
         index: list[slice | int | EllipsisType | None] = []
+        own = SliceAttributes.of(op)
         for place, (begin, end, stride) in enumerate(zip(begins, ends, strides, strict=True)):
-            masks = {name for name in _MASKS if op.options.get(f"{name}_mask", 0) >> place & 1}
-            start = None if "begin" in masks else begin
-            if masks & {"ellipsis", "new_axis"}:
-                index.append(... if "ellipsis" in masks else None)
-            elif "shrink_axis" in masks:
-                if stride < 0:
-                    raise misfit
+            start = None if place in own.from_start else begin
+            stop = None if place in own.to_end else end
+            if place in own.ellipses + own.new_axes:
+                index.append(... if place in own.ellipses else None)
+            elif stride < 0 and (place in own.dropped or own.ends_are_lengths):
+                raise misfit
+            elif place in own.dropped:
                 index.append(start or 0)
-            elif op.options.get("offset"):
-                index.append(_from_offset(start, None if "end" in masks else end, stride, misfit))
             else:
-                index.append(slice(start, None if "end" in masks else end, stride))
+                index.append((_of_length if own.ends_are_lengths else slice)(start, stop, stride))
         try:
             return values[tuple(index if ... in index else (*index, ...))]
         except IndexError as error:
             raise misfit from error
 
 
-def _from_offset(start: int | None, length: int | None, stride: int, misfit: BadLayer) -> slice:
-    if stride < 0:
-        raise misfit
+def _of_length(start: int | None, length: int | None, stride: int) -> slice:
     first = start or 0
     ends_inside = length is not None and (first >= 0 or first + length < 0)
     return slice(first, first + (length or 0) if ends_inside else None, stride)
@@ -168,14 +178,19 @@ class Tile(Selection):
         return as_strided(values, shape, [step for inner in values.strides for step in (0, inner)])
 
 
+class BlockAttributes(Attributes):
+    block: int
+
+
 class DepthAndSpace(Selection):
     """SPACE_TO_DEPTH or DEPTH_TO_SPACE."""
 
+    attribute_class = BlockAttributes
     signatures = {ANY: Signature((ANY,), ANY)}
 
     def output_shape(self, op: Op) -> Shape:
         batch, rows, columns, channels = require_rank(op.input(0), 4, "input")
-        block = op.options.get("block_size", 0)
+        block = BlockAttributes.of(op).block
         if op.kind == "SPACE_TO_DEPTH" and block > 0 and rows % block == columns % block == 0:
             return batch, rows // block, columns // block, channels * block**2
         if op.kind == "DEPTH_TO_SPACE" and block > 0 and channels % block**2 == 0:
@@ -183,23 +198,22 @@ class DepthAndSpace(Selection):
         raise BadLayer(f"blocks of {block} do not divide {format_shape(op.input(0).shape)}")
 
     def select(self, op: Op, values: Array) -> Array:
-        (batch, rows, columns, _), block = values.shape, op.options["block_size"]
+        (batch, rows, columns, _), block = values.shape, BlockAttributes.of(op).block
         if op.kind == "SPACE_TO_DEPTH":
             return values.reshape(batch, rows // block, block, columns // block, -1).swapaxes(2, 3)
         return values.reshape(batch, rows, columns, block, -1).swapaxes(2, 3)
 
 
 class Unpack(Selection):
+    attribute_class = AxisAttributes
     signatures = {ANY: Signature((ANY,), ANY)}
     has_parts = True
 
     def select(self, op: Op, values: Array) -> Array:
-        axis = normalised_axis(op.options.get("axis", 0), values.ndim)
-        if values.shape[axis] != op.options[PARTS]:
-            raise BadLayer(
-                f"it has {op.options[PARTS]} outputs, for an axis of {values.shape[axis]}"
-            )
-        return np.asarray(np.moveaxis(values, axis, 0)[op.options[PART], ...])
+        axis = normalised_axis(AxisAttributes.of(op).axis, values.ndim)
+        if values.shape[axis] != op.parts:
+            raise BadLayer(f"it has {op.parts} outputs, for an axis of {values.shape[axis]}")
+        return np.asarray(np.moveaxis(values, axis, 0)[op.part, ...])
 
 
 class SplitPart(Selection):
@@ -214,7 +228,7 @@ class SplitPart(Selection):
     def select(self, op: Op, values: Array) -> Array:
         (position,) = (i for i, role in self.constant_inputs.items() if role == "axis")
         axis = normalised_axis(one_number(op, position, "axis"), values.ndim)
-        extent, part, parts = values.shape[axis], op.options[PART], op.options[PARTS]
+        extent, part, parts = values.shape[axis], op.part, op.parts
         sizes = self.sizes(op, extent)
         if (len(sizes), sum(sizes)) != (parts, extent) or min(sizes) < 0:
             raise BadLayer(f"its {parts} parts do not add up to its axis of {extent}")
@@ -228,8 +242,7 @@ class Split(SplitPart):
     source = 1
 
     def sizes(self, op: Op, extent: int) -> list[int]:
-        parts: int = op.options[PARTS]
-        return [extent // parts] * parts
+        return [extent // op.parts] * op.parts
 
 
 class SplitV(SplitPart):

@@ -1,14 +1,18 @@
 """The Signal operators with which TFLite Micro turns a frame of audio into features."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
 
-from codegen.ir import Array, Op, Shape
+from codegen.ir import Array, Attributes, Op, Shape
 from codegen.ops.base import Operator, Signature, State, Stateful
-from codegen.ops.selection import PART
-from codegen.support.errors import BadLayer, Obstacle
+from codegen.support.errors import BadLayer
+
+_Shift = Annotated[int, range(32)]
+_Bin = Annotated[int, range(2**24 + 1)]
+_Gain = Annotated[int, range(2**30 + 1)]
 
 
 def _bits(values: Array) -> Array:
@@ -23,29 +27,25 @@ def _require(condition: bool) -> None:
 
 class Signal(Operator):
     is_custom = True
-    # The whole-number options that it needs, each with its largest value.
-    ranges: Mapping[str, int] = {}
-
-    def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        for name, largest in self.ranges.items():
-            value = op.options.get(name)
-            if not isinstance(value, int) or not 0 <= value <= largest:
-                yield Obstacle(f"its option {name} must be a whole number from 0 to {largest:,}")
 
     def output_shape(self, op: Op) -> Shape:
         return op.input(0).shape
 
 
+class WindowAttributes(Attributes):
+    shift: _Shift
+
+
 class Windowing(Signal):
+    attribute_class = WindowAttributes
     signatures = {"raw int16": Signature(("int16", "int16"), "int16")}
-    ranges = {"shift": 31}
 
     def output_shape(self, op: Op) -> Shape:
         _require(op.input(0).shape[-1:] == op.input(1).shape != ())
         return op.input(0).shape
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
-        products: Array = inputs[0].astype(np.int64) * inputs[1] >> op.options["shift"]
+        products: Array = inputs[0].astype(np.int64) * inputs[1] >> WindowAttributes.of(op).shift
         return products.clip(-32768, 32767)
 
 
@@ -56,7 +56,7 @@ class AutoScale(Signal):
     has_parts = True
 
     def output_shape(self, op: Op) -> Shape:
-        return () if op.options[PART] else op.input(0).shape
+        return () if op.part else op.input(0).shape
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
         # TFLite Micro keeps the peak in an int16, so -32768 starts the search again.
@@ -64,32 +64,43 @@ class AutoScale(Signal):
         start = max(np.flatnonzero(values == -32768), default=-1) + 1
         peak = int(np.abs(values[start:]).max(initial=0))
         shift = 15 - peak.bit_length() if peak else 0
-        return np.array(shift) if op.options[PART] else values << shift
+        return np.array(shift) if op.part else values << shift
+
+
+class EnergyAttributes(Attributes):
+    first_bin: _Bin
+    end_bin: _Bin
 
 
 class Energy(Signal):
     """Outside its range of bins, where TFLite Micro leaves the output unset, it is 0."""
 
+    attribute_class = EnergyAttributes
     signatures = {"raw int16": Signature(("int16",), "uint32")}
-    ranges = {"start_index": 2**24, "end_index": 2**24}
 
     def output_shape(self, op: Op) -> Shape:
-        _require(2 * op.options["end_index"] <= op.input(0).count and op.input(0).count % 2 == 0)
-        return (op.input(0).count // 2,)
+        bins, odd = divmod(op.input(0).count, 2)
+        _require(EnergyAttributes.of(op).end_bin <= bins and not odd)
+        return (bins,)
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
-        bins = np.arange(op.output.count)
-        wanted = (bins >= op.options["start_index"]) & (bins < op.options["end_index"])
+        own, bins = EnergyAttributes.of(op), np.arange(op.output.count)
+        wanted = (bins >= own.first_bin) & (bins < own.end_bin)
         return np.asarray((inputs[0].astype(np.int64).reshape(-1, 2) ** 2).sum(axis=1) * wanted)
 
 
+class BankAttributes(Attributes):
+    channels: Annotated[int, range(2**15 + 1)]
+
+
 class FilterBank(Signal):
+    attribute_class = BankAttributes
     signatures = {"uint32": Signature(("uint32", *["int16"] * 5), "uint64")}
     constant_inputs = dict.fromkeys(range(1, 6), "filters")
-    ranges = {"num_channels": 2**15}
 
     def output_shape(self, op: Op) -> Shape:
-        channels, (source, weights, others, *bands) = op.options["num_channels"], op.present_inputs
+        channels = BankAttributes.of(op).channels
+        source, weights, others, *bands = op.present_inputs
         _require(
             all(tensor.shape == (channels + 1,) and tensor.value.min() >= 0 for tensor in bands)
         )
@@ -123,42 +134,51 @@ class BankSquareRoot(Signal):
         )
 
 
+class NoiseAttributes(Attributes):
+    """Shares have `share_bits` fraction bits. The alternate ones are for odd channels."""
+
+    fresh_share: _Gain
+    stale_share: _Gain
+    least_share: _Gain
+    alternate_fresh_share: _Gain
+    alternate_stale_share: _Gain
+    smoothing_bits: _Shift
+    share_bits: _Shift
+    clamping: bool = False
+
+
 class SpectralSubtraction(Signal, Stateful):
     """Part 0 is the signal less the noise, and part 1 the estimate of the noise."""
 
+    attribute_class = NoiseAttributes
     signatures = {"uint32": Signature(("uint32",), "uint32")}
     has_parts = True
-    ranges = {
-        **dict.fromkeys(("smoothing", "one_minus_smoothing", "min_signal_remaining"), 2**30),
-        **dict.fromkeys(("alternate_smoothing", "alternate_one_minus_smoothing"), 2**30),
-        **{"smoothing_bits": 31, "spectral_subtraction_bits": 31},
-    }
 
     def initial_state(self, op: Op) -> State:
         return {"noise": np.zeros(op.input(0).count, np.uint32)}
 
     def step(self, op: Op, inputs: Sequence[Array], state: State) -> Array:
-        options, signal, noise = op.options, inputs[0].reshape(-1).astype(np.int64), state["noise"]
-        fresh, stale = (
-            np.resize([options[name], options[f"alternate_{name}"]], signal.size)
-            for name in ("smoothing", "one_minus_smoothing")
-        )
-        bits, raised = (
-            options["spectral_subtraction_bits"],
-            (signal << options["smoothing_bits"]) % 2**32,
-        )
+        own, noise = NoiseAttributes.of(op), state["noise"]
+        signal = inputs[0].reshape(-1).astype(np.int64)
+        fresh = np.resize([own.fresh_share, own.alternate_fresh_share], signal.size)
+        stale = np.resize([own.stale_share, own.alternate_stale_share], signal.size)
+        bits, raised = own.share_bits, (signal << own.smoothing_bits) % 2**32
         noise[:] = (raised * fresh + noise * stale) >> bits
         estimate = np.minimum(noise, raised)
-        if options.get("clamping"):
+        if own.clamping:
             noise[:] = estimate
-        floor = (signal * options["min_signal_remaining"] >> bits) % 2**32
-        cleaned = np.maximum((raised - estimate) >> options["smoothing_bits"], floor)
-        return np.array(noise if options[PART] else cleaned)
+        floor = (signal * own.least_share >> bits) % 2**32
+        cleaned = np.maximum((raised - estimate) >> own.smoothing_bits, floor)
+        return np.array(noise if op.part else cleaned)
+
+
+class GainAttributes(Attributes):
+    snr_shift: _Shift
 
 
 class GainControl(Signal):
+    attribute_class = GainAttributes
     signatures = {"uint32": Signature(("uint32", "uint32", "int16"), "uint32")}
-    ranges = {"snr_shift": 31}
 
     def output_shape(self, op: Op) -> Shape:
         _require(op.input(0).count == op.input(1).count and op.input(2).count >= 125)
@@ -174,7 +194,8 @@ class GainControl(Signal):
         curve = ((bend * fraction >> 5) + (slope << 5)) * fraction
         gain = np.where(noise <= 2, table[noise.clip(0, 2)], base + ((curve + 2**14) >> 15))
         unsigned = gain.astype(np.int16).astype(np.uint32).astype(np.uint64)
-        ratio = (signal.astype(np.uint64) * unsigned >> op.options["snr_shift"]).astype(np.uint32)
+        shift = GainAttributes.of(op).snr_shift
+        ratio = (signal.astype(np.uint64) * unsigned >> shift).astype(np.uint32)
         return np.asarray(np.where(ratio < 2**13, ratio * ratio >> 20, (ratio >> 6) - 64))
 
 
@@ -184,22 +205,24 @@ def log_corrections() -> Array:
     return np.asarray(np.rint(65536 * (np.log2(1 + steps) - steps)), np.int64)
 
 
+class LogarithmAttributes(Attributes):
+    input_correction_bits: _Shift
+    output_scale: _Gain
+
+
 class Logarithm(Signal):
+    attribute_class = LogarithmAttributes
     signatures = {"uint32": Signature(("uint32",), "int16")}
-    ranges = {"input_correction_bits": 31, "output_scale": 2**30}
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
-        values = np.maximum(
-            (inputs[0].astype(np.int64) << op.options["input_correction_bits"]) % 2**32, 1
-        )
+        own = LogarithmAttributes.of(op)
+        values = np.maximum((inputs[0].astype(np.int64) << own.input_correction_bits) % 2**32, 1)
         whole, table = _bits(values) - 1, log_corrections()
         fraction = (values << 16 >> whole) & 0xFFFF
         before, after = table[fraction >> 9], table[(fraction >> 9) + 1]
         base_2 = (whole << 16) + fraction + before + ((after - before) * (fraction & 511) >> 16)
         natural = (round(65536 * math.log(2)) * base_2 + 2**15) >> 16
-        return np.asarray(
-            np.minimum((op.options["output_scale"] * natural + 2**15) % 2**32 >> 16, 32767)
-        )
+        return np.asarray(np.minimum((own.output_scale * natural + 2**15) % 2**32 >> 16, 32767))
 
 
 OPERATORS: dict[str, Signal] = {

@@ -2,10 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from enum import StrEnum
 from typing import ClassVar
 
 from codegen.ir import Op, Shape, Tensor, format_shape
 from codegen.ir.geometry import Axis, Window
+from codegen.ops.activation import Fused
 from codegen.ops.base import Operator
 from codegen.support import limits
 from codegen.support.errors import BadLayer
@@ -13,8 +15,19 @@ from codegen.support.errors import BadLayer
 Index = tuple[slice, slice, slice]
 
 
-# An option that lite2c sets in place of `padding`: before and after the rows, and the columns.
-MARGINS = "margins"
+class Padding(StrEnum):
+    SAME = "SAME"
+    VALID = "VALID"
+
+
+class SlidingAttributes(Fused):
+    """Each pair is for the rows, and then the columns."""
+
+    strides: tuple[int, int]
+    dilations: tuple[int, int] = (1, 1)
+    padding: Padding = Padding.VALID
+    # Before and after each of the two. If they are set, they take the place of `padding`.
+    margins: tuple[tuple[int, int], ...] | None = None
 
 
 class Sliding(Operator):
@@ -42,21 +55,18 @@ def sliding_axes(op: Op, kernel_height: int, kernel_width: int) -> tuple[Axis, A
             f"its batch holds {images:,} images, and the limit is {limits.IMAGES:,}",
             "Use a smaller batch, and run the model more often.",
         )
-    return _axis(op, "h", height, kernel_height), _axis(op, "w", width, kernel_width)
+    own = SlidingAttributes.of(op)
+    return _axis(own, 0, height, kernel_height), _axis(own, 1, width, kernel_width)
 
 
-def _axis(op: Op, letter: str, size: int, kernel: int) -> Axis:
-    stride = op.options.get(f"stride_{letter}", 0)
-    dilation = op.options.get(f"dilation_{letter}_factor", 1)
+def _axis(own: SlidingAttributes, side: int, size: int, kernel: int) -> Axis:
+    stride, dilation = own.strides[side], own.dilations[side]
     for name, value in (("window size", kernel), ("stride", stride), ("dilation", dilation)):
         if not 1 <= value <= limits.WINDOW_EXTENT:
             raise BadLayer(f"its {name} is {value}, outside 1 to {limits.WINDOW_EXTENT:,}")
-    if MARGINS in op.options:
-        return Axis(size, kernel, stride, dilation, *op.options[MARGINS]["hw".index(letter)])
-    padding = op.options.get("padding")
-    if padding not in ("SAME", "VALID"):
-        raise BadLayer(f"its padding is {padding}, and not SAME or VALID")
-    axis = (Axis.same if padding == "SAME" else Axis)(size, kernel, stride, dilation)
+    if own.margins:
+        return Axis(size, kernel, stride, dilation, *own.margins[side])
+    axis = (Axis.same if own.padding is Padding.SAME else Axis)(size, kernel, stride, dilation)
     if axis.outputs < 1:
         raise BadLayer(
             f"its window spans {axis.reach} pixels, and its input has {size}",

@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from codegen.ir import Array, DType, Op, Shape
+from codegen.ir import Array, Attributes, DType, Op, Shape
 from codegen.ops.base import Operator, Signature, alike, spelled
 from codegen.ops.curves import exp_of_negative, look_up_16, one_over_one_plus, table_16
 from codegen.ops.fixed_point import INT32_MAX, Multiplier, multiply_high, rescale, rounding_shift
@@ -22,8 +22,12 @@ _SUM_INTEGER_BITS = 12
 _SUM_OF_ALL_ZEROS = 2**28
 
 
+class SoftmaxAttributes(Attributes):
+    beta: float
+
+
 def beta(op: Op) -> float:
-    return float(op.options.get("beta", op.kind == "LOG_SOFTMAX"))
+    return 1.0 if op.kind == "LOG_SOFTMAX" else float(SoftmaxAttributes.of(op).beta)
 
 
 def difference_multiplier(op: Op) -> Multiplier:
@@ -68,6 +72,7 @@ def _wide_reference(op: Op, below_peak: Array) -> Array:
 
 
 class Softmax(Operator):
+    attribute_class = SoftmaxAttributes
     signatures = {
         **alike(1, "float32", "int8", "uint8", "int16"),
         "int8 to int16": Signature((spelled("int8"),), spelled("int16")),

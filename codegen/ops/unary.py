@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from codegen.ir import Array, DType, Op, Rounding, Shape
+from codegen.ir import Array, Attributes, DType, Op, Rounding, Shape
 from codegen.ops import curves
 from codegen.ops.activation import bounds_in_steps
 from codegen.ops.base import Operator, alike
@@ -74,12 +74,7 @@ class Rescaled(Unary):
 
     def slope(self, op: Op) -> float:
         """Below zero."""
-        return -1.0 if op.kind == "ABS" else float(op.options.get("alpha", 1.0))
-
-    def real(self, op: Op, values: Array) -> Array:
-        if op.kind == "LEAKY_RELU":
-            return np.where(values > 0, values, values * self.slope(op))
-        return self.function(values)
+        return -1.0 if op.kind == "ABS" else 1.0
 
     def multipliers(self, op: Op) -> tuple[Multiplier, Multiplier]:
         """Above zero, and the magnitude of the one below."""
@@ -100,6 +95,20 @@ class Rescaled(Unary):
         steps = np.where(centred >= 0, rescale(centred, *above), negative)
         low, high = (limit - op.output.zero_point for limit in self.limits(op))
         return steps.clip(low, high)
+
+
+class LeakyAttributes(Attributes):
+    slope: float = 1.0
+
+
+class LeakyRelu(Rescaled):
+    attribute_class = LeakyAttributes
+
+    def slope(self, op: Op) -> float:
+        return LeakyAttributes.of(op).slope
+
+    def real(self, op: Op, values: Array) -> Array:
+        return np.where(values > 0, values, values * self.slope(op))
 
 
 class Relu6(Rescaled):
@@ -212,7 +221,13 @@ class InverseSquareRoot(Unary):
         return np.where(values > 0, steps, 2**16)[places].reshape(centred.shape)
 
 
+class GeluAttributes(Attributes):
+    uses_tanh: bool = False
+
+
 class Gelu(Unary):
+    attribute_class = GeluAttributes
+
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
         yield from symmetry_obstacles(op)
 
@@ -220,7 +235,7 @@ class Gelu(Unary):
         def function(values: Array) -> Array:
             """Rounded to float32 where LiteRT's is, since 16 bits show the difference."""
             x = values.astype(np.float32)
-            if not op.options.get("approximate"):
+            if not GeluAttributes.of(op).uses_tanh:
                 return np.asarray(x / 2 * _erfc(x * -math.sqrt(0.5)).astype(np.float32))
             inner = math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)
             return np.asarray(x / 2 * (1 + np.tanh(inner, dtype=np.float64).astype(np.float32)))
@@ -228,7 +243,7 @@ class Gelu(Unary):
         return _table_16(op, function)
 
     def real(self, op: Op, values: Array) -> Array:
-        if not op.options.get("approximate"):
+        if not GeluAttributes.of(op).uses_tanh:
             return self.function(values)
         inner = math.sqrt(2 / math.pi) * (values + 0.044715 * values**3)
         return np.asarray(values / (1 + np.exp(-2 * inner)))
@@ -262,7 +277,7 @@ OPERATORS: dict[str, Unary] = {
     "FLOOR": Unary(np.floor),
     "GELU": Gelu(_gelu, *_QUANTISED),
     "HARD_SWISH": HardSwish(lambda x: x * np.clip(x + 3, 0, 6) / 6, "int8", "uint8"),
-    "LEAKY_RELU": Rescaled(np.positive, *_QUANTISED),
+    "LEAKY_RELU": LeakyRelu(np.positive, *_QUANTISED),
     "LOG": Unary(np.log, "int8"),
     "LOGISTIC": Sigmoid(lambda x: 1 / (1 + np.exp(-x)), *_QUANTISED),
     "NEG": Unary(np.negative, "int32", "int64"),

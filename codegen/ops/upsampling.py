@@ -10,8 +10,8 @@ from codegen.ir import Array, DType, Op, Shape, format_shape
 from codegen.ir.geometry import Window
 from codegen.ops.base import Operator, Signature, spelled
 from codegen.ops.fixed_point import rounding_shift
-from codegen.ops.linear import Convolution, channel_mismatch
-from codegen.ops.remapping import resize_ratio, resized_shape
+from codegen.ops.linear import Convolution, ConvolutionAttributes, channel_mismatch
+from codegen.ops.remapping import ResizeAttributes, resize_ratio, resized_shape
 from codegen.ops.scales import same_scale_obstacles
 from codegen.ops.sliding import require_rank, sliding_axes, window_taps
 from codegen.ops.views import numbers
@@ -29,6 +29,7 @@ def _signature(name: str) -> Signature:
 class TransposeConvolution(Operator):
     """Runs a convolution's windows backwards: each input is spread over a window of the output."""
 
+    attribute_class = ConvolutionAttributes
     signatures = {
         name: _signature(name) for name in ("float32", "int8", "uint8", "int16", "float32 by int8")
     }
@@ -86,6 +87,7 @@ class Blend(NamedTuple):
 
 
 class ResizeBilinear(Operator):
+    attribute_class = ResizeAttributes
     signatures = {
         n: Signature((spelled(n), "int32"), spelled(n)) for n in ("float32", "int8", "int16")
     }
@@ -93,18 +95,15 @@ class ResizeBilinear(Operator):
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
         yield from same_scale_obstacles(op, [op.input(0)])
-        if op.options.get("align_corners") and op.options.get("half_pixel_centers"):
-            yield Obstacle("it has both align_corners and half_pixel_centers")
+        if ResizeAttributes.of(op).by_corners and ResizeAttributes.of(op).by_centres:
+            yield Obstacle("it has both aligned corners and half-pixel centres")
 
     def output_shape(self, op: Op) -> Shape:
         return resized_shape(op)
 
     def blend(self, op: Op, axis: int) -> Blend:
         (before, after), last = resize_ratio(op, axis), op.input(0).shape[axis] - 1
-        outputs, centred = (
-            np.arange(op.output.shape[axis]),
-            bool(op.options.get("half_pixel_centers")),
-        )
+        outputs, centred = np.arange(op.output.shape[axis]), ResizeAttributes.of(op).by_centres
         if op.output.dtype is DType.FLOAT32:
             step, unit = np.divide(before, after, dtype=np.float32), 1
             places = (outputs.astype(np.float32) + centred / 2) * step - centred / 2

@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from codegen.ir import Array, Op, Shape, Tensor, format_shape
+from codegen.ir import Array, Attributes, Op, Shape, Tensor, format_shape
 from codegen.ops.base import ANY, INDEX, Alias, Operator, Signature, State, Stateful
 from codegen.support.errors import BadLayer, Obstacle
 
-# An option that lite2c sets to say whether a layer's `aliases` take the place of its code.
-SHARES = "shares"
 SHIFT_IN = "SHIFT_IN"
+
+
+class AxisAttributes(Attributes):
+    axis: int = 0
 
 
 def normalised_axis(axis: int, rank: int) -> int:
@@ -49,7 +51,13 @@ class View(Operator):
         return (Alias(op.output, op.input(0), 0),)
 
 
+class ReshapeAttributes(Attributes):
+    # Used if no input gives it.
+    shape: Shape | None = None
+
+
 class Reshape(View):
+    attribute_class = ReshapeAttributes
     signatures = {ANY: Signature((ANY, INDEX), ANY, optional=1)}
     constant_inputs = {1: "new shape"}
 
@@ -68,20 +76,23 @@ class Reshape(View):
         tensor = op.optional_input(1)
         if tensor is not None and len(tensor.shape) == 1:
             return tuple(tensor.value.tolist())
-        option: Shape | None = op.options.get("new_shape")
-        if option is None:
-            # Nothing else says what the shape is.
-            return op.output.shape
-        # Early converters wrote a scalar as [0].
-        return () if option == (0,) else option
+        shape = ReshapeAttributes.of(op).shape
+        # If nothing else says what the shape is, the stored one stands.
+        return op.output.shape if shape is None else shape
+
+
+class SqueezeAttributes(Attributes):
+    # If there are none, every axis of size 1 goes.
+    squeezed: tuple[int, ...] = ()
 
 
 class Squeeze(View):
+    attribute_class = SqueezeAttributes
     signatures = {ANY: Signature((ANY,), ANY)}
 
     def output_shape(self, op: Op) -> Shape:
         shape = op.input(0).shape
-        named = {normalised_axis(a, len(shape)) for a in op.options.get("squeeze_dims") or ()}
+        named = {normalised_axis(a, len(shape)) for a in SqueezeAttributes.of(op).squeezed}
         axes = named or {axis for axis, size in enumerate(shape) if size == 1}
         if any(shape[axis] != 1 for axis in axes):
             raise BadLayer(f"it removes a dimension of {format_shape(shape)} that is not 1")

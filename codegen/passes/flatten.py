@@ -1,6 +1,6 @@
 """Turns a model's subgraphs and resource variables into one straight line of layers.
 
-A composite is replaced by its decomposition, unless a plug-in has an operator of its name.
+A front end marks the layers to flatten by their attributes, whatever it calls their kinds.
 
 A loop or a branch becomes one layer, with bodies that are flattened in their turn. A loop whose
 shapes depend on its counter is unrolled instead: shape inference takes each layer as it is made,
@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from codegen.ir import DType, Graph, Op, Shape, Tensor
-from codegen.ops import BUILT_IN, OPERATORS, control, operator_of
+from codegen.ir import Attributes, DType, Graph, Op, Shape, Tensor
+from codegen.ops import control, operator_of
 from codegen.passes.expand_layers import Numbering
 from codegen.passes.resources import Resources, without_variables
 from codegen.support import limits
@@ -23,8 +23,40 @@ from codegen.support.errors import BadLayer, Obstacle
 Flattened = tuple[Op, Obstacle | None]
 _Results = Generator[Flattened, None, list[Tensor]]
 
-# Inlines one subgraph. No file can hold it, since TFLite's names are in capitals.
-_CALL = "call"
+
+class Callee(Attributes):
+    """One of `Graph.subgraphs`, and the name for it in messages. A layer with these inlines it."""
+
+    role: str
+    index: int
+
+
+class Loop(Attributes):
+    cond: Callee
+    body: Callee
+
+
+class Branch(Attributes):
+    then: Callee
+    otherwise: Callee
+
+
+class Decomposed(Attributes):
+    """The layer is replaced by a subgraph, whose ends may have other scales than its own."""
+
+    decomposition: Callee
+
+
+class Initialiser(Attributes):
+    """Assignments in this subgraph give variables their first values."""
+
+    init: Callee
+
+
+class Handle(Attributes):
+    """The layer's output stands for a variable, in READ_VARIABLE and ASSIGN_VARIABLE."""
+
+    variable: str
 
 
 @dataclass
@@ -93,39 +125,37 @@ class Flattener:
         return list(map(renamed, graph.outputs))
 
     def _flatten(self, op: Op, depth: int) -> _Results:
-        kind = "" if op.custom else op.kind
-        if kind == "WHILE":
-            return (yield from self._loop(op, depth))
-        if kind == "IF":
-            return (yield from self._branch(op, depth))
-        if kind == "STABLEHLO_COMPOSITE":
-            return (yield from self._composite(op, depth))
-        if kind == _CALL:
-            return (yield from self._call(op, op.options["role"], op.present_inputs, depth))
-        if kind == "CALL_ONCE":
-            self.resources.initialising = True
-            yield from self._call(op, "init", [], depth)
-            self.resources.initialising = False
-            return []
-        if kind == "VAR_HANDLE":
-            parts = (op.options.get(key) or b"" for key in ("container", "shared_name"))
-            name = b"/".join(parts).decode(errors="replace").lstrip("/")
-            return [replace(handle, name=name) for handle in op.outputs]
-        if kind in ("READ_VARIABLE", "ASSIGN_VARIABLE"):
-            yield from ((reading, None) for reading in self.resources.access(op))
-            return list(op.outputs)
-        yield op, None
+        match own := op.attributes:
+            case Loop():
+                return (yield from self._loop(op, own, depth))
+            case Branch():
+                return (yield from self._branch(op, own, depth))
+            case Decomposed():
+                inside = self._subgraph(own.decomposition, op.present_inputs)
+                arguments = yield from self._handed(op.present_inputs, inside.inputs)
+                results = yield from self._call(own.decomposition, arguments, depth)
+                return (yield from self._handed(results, op.outputs))
+            case Callee():
+                return (yield from self._call(own, op.present_inputs, depth))
+            case Initialiser():
+                self.resources.initialising = True
+                yield from self._call(own.init, [], depth)
+                self.resources.initialising = False
+                return []
+            case Handle():
+                return [replace(handle, name=own.variable) for handle in op.outputs]
+        is_access = not op.custom and op.kind in ("READ_VARIABLE", "ASSIGN_VARIABLE")
+        yield from ((layer, None) for layer in (self.resources.access(op) if is_access else [op]))
         return list(op.outputs)
 
-    def _subgraph(self, op: Op, role: str, arguments: Sequence[Tensor]) -> Graph:
-        index: int = op.options.get(f"{role}_subgraph_index", 0)
-        graphs = self._model.subgraphs
+    def _subgraph(self, callee: Callee, arguments: Sequence[Tensor]) -> Graph:
+        index, graphs = callee.index, self._model.subgraphs
         if not 0 <= index < len(graphs) or len(graphs[index].inputs) != len(arguments):
-            raise BadLayer(f"its {role} subgraph is missing, or has other inputs")
+            raise BadLayer(f"its {callee.role} subgraph is missing, or has other inputs")
         return graphs[index]
 
-    def _call(self, op: Op, role: str, arguments: Sequence[Tensor], depth: int) -> _Results:
-        graph = self._subgraph(op, role, arguments)
+    def _call(self, callee: Callee, arguments: Sequence[Tensor], depth: int) -> _Results:
+        graph = self._subgraph(callee, arguments)
         self._shared.work += 1
         if self._shared.work > limits.OPERATORS or self._depth + depth >= limits.NESTING:
             raise BadLayer(
@@ -134,16 +164,6 @@ class Flattener:
                 "Shorten the sequence, or run one step for each call and keep the state.",
             )
         return (yield from self._inline(graph, arguments, depth + 1))
-
-    def _composite(self, op: Op, depth: int) -> _Results:
-        name = op.options.get("name", "")
-        if name in OPERATORS and name not in BUILT_IN:
-            yield replace(op, kind=name, custom=True, options=op.options["attributes"]), None
-            return list(op.outputs)
-        inside = self._subgraph(op, "decomposition", op.present_inputs)
-        arguments = yield from self._handed(op.present_inputs, inside.inputs)
-        results = yield from self._call(op, "decomposition", arguments, depth)
-        return (yield from self._handed(results, op.outputs))
 
     def _handed(self, tensors: Sequence[Tensor], places: Sequence[Tensor]) -> _Results:
         """Bytes cross a composite's edge as they are, and each side has its own scales for them."""
@@ -155,45 +175,49 @@ class Flattener:
             if place in self._model.outputs or (
                 place.is_quantised and place.quantization != tensor.quantization
             ):
-                sizes = np.array(tensor.shape, np.int32)
-                shape = self._numbering.tensor(Tensor(0, "", DType.INT32, sizes.shape, data=sizes))
+                shape = self._numbering.constant(np.array(tensor.shape, np.int32))
                 view = self._numbering.tensor(place)
                 yield self._numbering.layer("RESHAPE", [tensor, shape], view), None
                 tensor = self._latest(view)
             handed.append(tensor)
         return handed
 
-    def _loop(self, op: Op, depth: int) -> _Results:
+    def _loop(self, op: Op, loop: Loop, depth: int) -> _Results:
         carried, unrolls = list(op.present_inputs), not self._shared.prefers_loops
         while True:
-            flag = _flag((yield from self._call(op, "cond", carried, depth)))
+            flag = _flag((yield from self._call(loop.cond, carried, depth)))
             if flag.is_constant and not flag.value.all():
                 return carried
             if not (flag.is_constant and unrolls):
                 try:
-                    turn = self._turn(op, carried, depth)
+                    turn = self._turn(op, loop, carried, depth)
+                    break
                 except BadLayer:
                     if not flag.is_constant:
                         raise
                     unrolls = True
-                else:
-                    return (yield from self._enter_loop(op, flag, carried, turn))
-            carried = yield from self._call(op, "body", carried, depth)
+            carried = yield from self._call(loop.body, carried, depth)
+        changing = self._changing(loop, carried)
+        arguments = [carried[i] for i in (*changing, *self._fixed(loop, carried))]
+        results = yield from self._enter(op, flag, arguments, [turn])
+        for position, result in zip(changing, results, strict=True):
+            carried[position] = result
+        return carried
 
-    def _changing(self, op: Op, carried: Sequence[Tensor]) -> list[int]:
-        body = self._subgraph(op, "body", carried)
+    def _changing(self, loop: Loop, carried: Sequence[Tensor]) -> list[int]:
+        body = self._subgraph(loop.body, carried)
         if len(body.outputs) != len(carried):
             raise BadLayer("its body has more or fewer results than inputs")
         return [i for i, own in enumerate(body.inputs) if body.outputs[i].id != own.id]
 
-    def _turn(self, op: Op, carried: Sequence[Tensor], depth: int) -> Graph:
+    def _turn(self, op: Op, loop: Loop, carried: Sequence[Tensor], depth: int) -> Graph:
         """The body and then the condition, with the tensors that change listed first."""
-        changing = self._changing(op, carried)
+        changing = self._changing(loop, carried)
         old = [self._parameter(t, i in changing) for i, t in enumerate(carried)]
         new = [self._parameter(t, True) for t in carried]
         flag = self._parameter(Tensor(0, "", DType.BOOL, ()))
-        calls = (self._calling(op, "body", old, new), self._calling(op, "cond", new, [flag]))
-        inputs = [*(old[i] for i in changing), *(old[i] for i in self._fixed(op, carried))]
+        calls = (self._calling(loop.body, old, new), self._calling(loop.cond, new, [flag]))
+        inputs = [*(old[i] for i in changing), *(old[i] for i in self._fixed(loop, carried))]
         turn = self._apart(op, inputs, [*(new[i] for i in changing), flag], calls, depth)
         _flag(turn.outputs[-1:])
         if _forms(turn.outputs[:-1]) != _forms(turn.inputs[: len(changing)]):
@@ -203,29 +227,21 @@ class Flattener:
             )
         return turn
 
-    def _fixed(self, op: Op, carried: Sequence[Tensor]) -> list[int]:
-        changing = self._changing(op, carried)
+    def _fixed(self, loop: Loop, carried: Sequence[Tensor]) -> list[int]:
+        changing = self._changing(loop, carried)
         return [i for i, t in enumerate(carried) if i not in changing and _is_data(t)]
 
-    def _enter_loop(self, op: Op, flag: Tensor, carried: list[Tensor], turn: Graph) -> _Results:
-        changing = self._changing(op, carried)
-        arguments = [carried[i] for i in (*changing, *self._fixed(op, carried))]
-        results = yield from self._enter(op, flag, arguments, [turn])
-        for position, result in zip(changing, results, strict=True):
-            carried[position] = result
-        return carried
-
-    def _branch(self, op: Op, depth: int) -> _Results:
+    def _branch(self, op: Op, branch: Branch, depth: int) -> _Results:
         flag, arguments = _flag(op.present_inputs[:1]), op.present_inputs[1:]
         if flag.is_constant:
-            role = "then" if flag.value.all() else "else"
-            return (yield from self._call(op, role, arguments, depth))
+            callee = branch.then if flag.value.all() else branch.otherwise
+            return (yield from self._call(callee, arguments, depth))
         given = [self._parameter(tensor) for tensor in arguments]
         inputs = list(filter(_is_data, given))
         outputs = [self._parameter(tensor, True) for tensor in op.outputs]
         branches = [
-            self._apart(op, inputs, outputs, [self._calling(op, role, given, outputs)], depth)
-            for role in ("then", "else")
+            self._apart(op, inputs, outputs, [self._calling(callee, given, outputs)], depth)
+            for callee in (branch.then, branch.otherwise)
         ]
         if _forms(branches[0].outputs) != _forms(branches[1].outputs):
             raise BadLayer("its branches give results of different shapes")
@@ -238,10 +254,9 @@ class Flattener:
         return self._numbering.tensor(replace(argument, data=None))
 
     def _calling(
-        self, op: Op, role: str, arguments: Sequence[Tensor], results: Sequence[Tensor]
+        self, callee: Callee, arguments: Sequence[Tensor], results: Sequence[Tensor]
     ) -> Op:
-        options = {**op.options, "role": role}
-        return Op(self._numbering.index(), _CALL, tuple(arguments), tuple(results), options)
+        return Op(self._numbering.index(), "call", tuple(arguments), tuple(results), callee)
 
     def _apart(
         self, op: Op, inputs: list[Tensor], outputs: list[Tensor], calls: Sequence[Op], depth: int
@@ -273,10 +288,8 @@ class Flattener:
         results = []
         for tensor, offset in places:
             results.append(self._numbering.tensor(replace(tensor, name="", data=None)))
-            yield (
-                self._numbering.layer(control.TAKE_RESULT, [packed], results[-1], offset=offset),
-                None,
-            )
+            place = control.ResultAttributes(offset=offset)
+            yield self._numbering.layer(control.TAKE_RESULT, [packed], results[-1], place), None
         for resource, result in zip(resources, results, strict=False):
             resource.current = result
         return list(map(self._latest, results[len(resources) :]))

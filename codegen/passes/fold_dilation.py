@@ -10,7 +10,7 @@ from codegen.ir import Graph, Op, Shape, Tensor
 from codegen.ir.geometry import Axis
 from codegen.ops import operator_of
 from codegen.ops.remapping import BATCH_TO_SPACE, SPACE_TO_BATCH
-from codegen.ops.sliding import MARGINS, Sliding
+from codegen.ops.sliding import Sliding, SlidingAttributes
 from codegen.ops.storage import Storage
 from codegen.passes.expand_layers import Numbering
 from codegen.passes.name_layers import Labeller
@@ -63,7 +63,7 @@ def _dilated(first: Op, middle: Op, last: Op) -> Op | None:
         return None
 
     assert isinstance(operator, Sliding)
-    window, options, margins = operator.window(middle), dict(middle.options), []
+    window, margins = operator.window(middle), []
     for i, axis in enumerate((window.rows, window.columns)):
         reach = (axis.kernel - 1) * blocks[i] + 1
         before = pads[i][0] - crops[i][0]
@@ -73,15 +73,15 @@ def _dilated(first: Op, middle: Op, last: Op) -> Op | None:
             or not 0 <= min(before, after) <= max(before, after) < reach
         ):
             return None
-        options[f"dilation_{'hw'[i]}_factor"] = blocks[i]
         margins.append((before, after))
     if first.input(0).is_constant or first.output.zero_point != middle.input(0).zero_point:
         return None
+    own, dilations = SlidingAttributes.of(middle), (blocks[0], blocks[1])
     return replace(
         middle,
         inputs=(replace(middle.input(0), id=first.input(0).id, shape=source), *middle.inputs[1:]),
         outputs=(replace(middle.output, id=last.output.id, shape=result),),
-        options={**options, MARGINS: tuple(margins)},
+        attributes=replace(own, dilations=dilations, margins=tuple(margins)),
         absorbed=(first, last),
     )
 

@@ -9,7 +9,7 @@ from codegen.ir import Graph, Op
 from codegen.ir.geometry import Axis
 from codegen.ops import operator_of
 from codegen.ops.joining import PAD
-from codegen.ops.sliding import MARGINS, Sliding
+from codegen.ops.sliding import Sliding, SlidingAttributes
 
 
 def fold_padding(graph: Graph) -> Graph:
@@ -18,23 +18,21 @@ def fold_padding(graph: Graph) -> Graph:
 
 
 def _folded(op: Op, pads: dict[int, Op]) -> Op:
-    operator, pad = (
-        operator_of(op),
-        pads.get(op.present_inputs[0].id) if op.present_inputs else None,
-    )
+    operator = operator_of(op)
+    pad = pads.get(op.present_inputs[0].id) if op.present_inputs else None
     if pad is None or not isinstance(operator, Sliding) or not operator.pads_with_zero:
         return op
     batch, rows, columns, channels = PAD.margins(pad)
     if any((*batch, *channels)) or PAD.value(pad) != pad.output.zero_point:
         return op
     window = operator.window(op)
-    margins = (_margin(window.rows, *rows), _margin(window.columns, *columns))
-    if None in margins:
+    down, across = _margin(window.rows, *rows), _margin(window.columns, *columns)
+    if down is None or across is None:
         return op
     source = replace(pad.input(0), quantization=pad.output.quantization)
-    options = {**op.options, MARGINS: margins}
+    own = replace(SlidingAttributes.of(op), margins=(down, across))
     return replace(
-        op, inputs=(source, *op.inputs[1:]), options=options, absorbed=(pad, *op.absorbed)
+        op, inputs=(source, *op.inputs[1:]), attributes=own, absorbed=(pad, *op.absorbed)
     )
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codegen.ir import Array, DType, Graph, Op, Tensor
+from codegen.ir import Array, Attributes, DType, Graph, Op, Tensor
 from codegen.ops import binary, evaluate, operator_of, pointwise, unary
 from codegen.ops.table import TABLE
 from codegen.passes.expand_layers import Numbering
@@ -35,10 +35,9 @@ def fuse_tables(graph: Graph, numbering: Numbering) -> Graph:
         if (function := _composed(op, functions)) is not None:
             functions[op.output.id] = function
             if len(function.layers) > 1:
-                data = np.ascontiguousarray(function.values.T)
-                table = numbering.tensor(Tensor(0, "", op.output.dtype, data.shape, data=data))
-                inputs = (function.source, table)
-                op = replace(op, kind=TABLE, inputs=inputs, options={}, absorbed=function.layers)
+                inputs = (function.source, numbering.constant(function.values.T.copy()))
+                op = replace(op, kind=TABLE, inputs=inputs, absorbed=function.layers)
+                op = replace(op, attributes=Attributes(), adapter=graph.adapter)
         ops.append(op)
     return replace(graph, ops=tuple(ops))
 

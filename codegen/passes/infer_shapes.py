@@ -85,13 +85,9 @@ def _infer(
         if tensor.id not in known and (tensor.is_state or not tensor.is_constant):
             found.append(Obstacle("no layer writes it"))
         obstacles += (replace(obstacle, layer=f"output {position}") for obstacle in found)
-    return Inference(
-        Graph(
-            inputs, outputs, tuple(ops), tuple(flattener.resources.variables), (), graph.output_keys
-        ),
-        tuple(obstacles),
-        frozenset(faulty),
-    )
+    variables = tuple(flattener.resources.variables)
+    flat = Graph(inputs, outputs, tuple(ops), variables, (), graph.output_keys, numbering.adapter)
+    return Inference(flat, tuple(obstacles), frozenset(faulty))
 
 
 def _inferred(op: Op, shared: Shared) -> Op:

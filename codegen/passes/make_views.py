@@ -11,14 +11,13 @@ from itertools import accumulate
 from codegen.ir import Graph, Op
 from codegen.ops import is_free_view, operator_of
 from codegen.ops.storage import Storage
-from codegen.ops.views import SHARES
 
 _TRIALS = 64
 
 
 def make_views(graph: Graph) -> Graph:
     """Tries them all at once, and then halves of any set that raised the peak."""
-    possible = [op for op in graph.ops if not is_free_view(op) and SHARES not in op.options]
+    possible = [op for op in graph.ops if not is_free_view(op) and op.shares is None]
     untried = [[op for op in possible if operator_of(op).aliases(op)]]
     chosen: set[Op] = set()
     best, least = graph, _peak(graph)
@@ -49,7 +48,7 @@ def _with_views(graph: Graph, wanted: Collection[Op]) -> Graph:
             )
             pinned = ends & {*owners, *(reshapes.owner(part).id for part in parts)}
             if movable and not pinned and len(owners) == len(parts):
-                op = replace(op, options={**op.options, SHARES: True})
+                op = replace(op, shares=True)
         if is_free_view(op):
             storage.share(op)
         ops.append(op)

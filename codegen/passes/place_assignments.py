@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from codegen.ir import Graph, Op
 from codegen.ops.storage import Storage
-from codegen.ops.views import SHARES
 from codegen.passes.expand_layers import Numbering
 from codegen.passes.name_layers import Labeller
 
@@ -19,13 +18,9 @@ def place_assignments(graph: Graph, numbering: Numbering, labeller: Labeller) ->
     for op in graph.ops:
         if op.output.id in variables:
             if storage.owner(op.input(0)).id in old_values:
-                copy = numbering.tensor(op.input(0))
-                ops.append(
-                    labeller.labelled(
-                        numbering.layer("RESHAPE", op.present_inputs, copy, **{SHARES: False})
-                    )
-                )
-                op = replace(op, inputs=(copy,))
+                copy = numbering.layer("RESHAPE", op.present_inputs, numbering.tensor(op.input(0)))
+                ops.append(labeller.labelled(replace(copy, shares=False)))
+                op = replace(op, inputs=copy.outputs)
             assignments.append(op)
 
     last: dict[int, int] = defaultdict(lambda: -1)

@@ -24,7 +24,7 @@ class Resources:
     def __init__(self, numbering: Numbering, latest: Callable[[Tensor], Tensor]) -> None:
         self._numbering, self._latest = numbering, latest
         self._named: dict[str, Resource] = {}
-        # Inside CALL_ONCE, where an assignment gives a variable its first value.
+        # Inside an initialiser, where an assignment gives a variable its first value.
         self.initialising = False
         self.variables: list[Variable] = []
 
@@ -82,4 +82,4 @@ def without_variables(body: Graph, used: Mapping[str, Tensor], numbering: Number
     before = [own[name].before if name in own else numbering.tensor(t) for name, t in used.items()]
     after = [updates[own[t.name].after.id] if t.name in own else t for t in before]
     ops = tuple(op for op in body.ops if op.output.id not in updates)
-    return Graph((*before, *body.inputs), (*after, *body.outputs), ops)
+    return Graph((*before, *body.inputs), (*after, *body.outputs), ops, adapter=body.adapter)

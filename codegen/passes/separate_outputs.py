@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from codegen.ir import Graph
 from codegen.ops.storage import Storage
-from codegen.ops.views import SHARES
 from codegen.passes.expand_layers import Numbering
 from codegen.passes.name_layers import Labeller
 
@@ -21,7 +20,7 @@ def separate_outputs(
         source = storage.owner(tensor).id
         if tensor.is_constant or source in variables or (keep_io and source in claimed):
             outputs.append(numbering.tensor(replace(tensor, data=None)))
-            copy = numbering.layer("RESHAPE", [tensor], outputs[-1], **{SHARES: False})
+            copy = replace(numbering.layer("RESHAPE", [tensor], outputs[-1]), shares=False)
             copies.append(labeller.labelled(copy, f"copy_output_{position}"))
         else:
             claimed.add(source)

@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codegen.ir import Array, DType, Graph, Op, Shape, Tensor
+from codegen.ir import Attributes, Graph, Op, Shape, Tensor
 from codegen.ir.geometry import Axis
 from codegen.ops import operator_of
 from codegen.ops.activation import activation
-from codegen.ops.sliding import MARGINS
+from codegen.ops.linear import ConvolutionAttributes
 from codegen.ops.upsampling import TRANSPOSE_CONV
+from codegen.ops.views import AxisAttributes
 from codegen.passes.expand_layers import Numbering
 from codegen.passes.name_layers import Labeller
 
@@ -30,17 +31,14 @@ class _Phase(NamedTuple):
 
 def split_transpose_convolutions(graph: Graph, numbering: Numbering, labeller: Labeller) -> Graph:
     def parts(op: Op) -> Iterator[Op]:
-        if operator_of(op) is not TRANSPOSE_CONV or TRANSPOSE_CONV.signature(op) != "int8":
-            return iter([op])
-        window = TRANSPOSE_CONV.window(op)
-        if op.input(2).is_constant or window.rows.stride * window.columns.stride > _MOST_PHASES:
-            return iter([op])
-        down, across = _phases(window.rows), _phases(window.columns)
-        return (
-            _Splitter(op, numbering, labeller).layers(down, across)
-            if down and across
-            else iter([op])
-        )
+        if operator_of(op) is TRANSPOSE_CONV and TRANSPOSE_CONV.signature(op) == "int8":
+            window = TRANSPOSE_CONV.window(op)
+            is_few = window.rows.stride * window.columns.stride <= _MOST_PHASES
+            if is_few and not op.input(2).is_constant:
+                down, across = _phases(window.rows), _phases(window.columns)
+                if down and across:
+                    return _Splitter(op, numbering, labeller).layers(down, across)
+        return iter([op])
 
     return replace(graph, ops=tuple(part for op in graph.ops for part in parts(op)))
 
@@ -78,18 +76,21 @@ class _Splitter:
         for first in range(0, len(phases), len(across)):
             parts = [phase.output for phase in phases[first : first + len(across)]]
             join = self._layer(
-                "CONCATENATION", parts, (batch, rows, columns, len(across) * channels), axis=3
+                "CONCATENATION",
+                parts,
+                (batch, rows, columns, len(across) * channels),
+                AxisAttributes(axis=3),
             )
             yield join
             lines.append(join.output)
         shape = (batch, rows, len(down) * columns, len(across) * channels)
-        join = self._layer("CONCATENATION", lines, shape, axis=2)
+        join = self._layer("CONCATENATION", lines, shape, AxisAttributes(axis=2))
         whole = self._layer(
             "RESHAPE", [join.output], (batch, rows * len(down), columns * len(across), channels)
         )
         yield from (join, whole)
         corner = [
-            self._constant(np.array(values, np.int32)) for values in ([0] * 4, op.output.shape)
+            self._numbering.constant(np.array(v, np.int32)) for v in ([0] * 4, op.output.shape)
         ]
         kind, extras = (
             ("RESHAPE", []) if whole.output.shape == op.output.shape else ("SLICE", corner)
@@ -102,18 +103,13 @@ class _Splitter:
         padded = np.pad(weights.value, ((0, 0), (0, 1), (0, 1), (0, 0)))
         data = padded[:, down.taps][:, :, across.taps]
         taps = self._numbering.tensor(replace(weights, shape=data.shape, data=data))
-        options: dict[str, object] = {
-            "stride_h": 1,
-            "stride_w": 1,
-            MARGINS: (down.margins, across.margins),
-        }
-        options["fused_activation_function"] = activation(self._op)
-        return self._layer("CONV_2D", [source, taps, *filter(None, [bias])], shape, **options)
+        margins, clamp = (down.margins, across.margins), activation(self._op)
+        own = ConvolutionAttributes(strides=(1, 1), margins=margins, activation=clamp)
+        return self._layer("CONV_2D", [source, taps, *filter(None, [bias])], shape, own)
 
-    def _layer(self, kind: str, inputs: list[Tensor], shape: Shape, **options: object) -> Op:
+    def _layer(
+        self, kind: str, inputs: list[Tensor], shape: Shape, own: Attributes | None = None
+    ) -> Op:
         output = self._numbering.tensor(replace(self._op.output, shape=shape))
-        op = self._numbering.layer(kind, inputs, output, **options)
+        op = self._numbering.layer(kind, inputs, output, own)
         return self._labeller.labelled(replace(op, absorbed=(self._op,)), self._op.label)
-
-    def _constant(self, data: Array) -> Tensor:
-        return self._numbering.tensor(Tensor(0, "", DType.INT32, data.shape, data=data))

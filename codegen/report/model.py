@@ -137,9 +137,8 @@ def _steps(plan: Plan) -> list[Report]:
 
 def _layers(analysis: Analysis, plan: Plan | None) -> list[Report]:
     """Every layer of the user's model, and what became of it."""
-    mapped = (
-        c for choice in analysis.choices for c in choice.candidates[0].op.options.get("mapped", ())
-    )
+    best = (choice.candidates[0] for choice in analysis.choices)
+    mapped = (c for step in best if step.op.kind == REGION for c in step.lowering.mapped)
     choices = {choice.candidates[0].op.index: choice for choice in (*analysis.choices, *mapped)}
     steps = {index: choice.candidates[0] for index, choice in choices.items()}
     steps.update((step.op.index, step) for step in (plan.schedule.steps if plan else ()))

@@ -1,7 +1,7 @@
 """What `targets` and `ops` list, as JSON data."""
 
 from codegen.kernels.registry import PORTABLE, Registry
-from codegen.ops import OPERATORS
+from codegen.ops import BUILT_IN
 from codegen.report.model import FORMAT, Report
 from codegen.target import builtin_targets, load_target
 
@@ -23,7 +23,7 @@ def targets_report() -> Report:
 
 def ops_report(registry: Registry) -> Report:
     ops = []
-    for name, operator in sorted(OPERATORS.items()):
+    for name, operator in sorted(BUILT_IN.items()):
         if operator.is_internal:
             continue
         kernels = [

@@ -156,9 +156,9 @@ def test_a_vendors_error_is_a_status_and_release_allows_another_run(tmp_path):
 
 
 def test_a_plug_in_maps_a_custom_operator():
-    kernels, _ = load_plugins([corpus.ROOT / "examples/softsign.py"])
+    kernels, operators = load_plugins([corpus.ROOT / "examples/softsign.py"])
     first = Layer("Softsign", [Tensor((2, 5))], Tensor((2, 5)))
     content = model(first, layers.softmax(first.output))
-    compiled = assert_verifies(content, "vsi-npu", plugins=kernels)
+    compiled = assert_verifies(content, "vsi-npu", plugins=kernels, operators=operators)
     assert [op.kind for op in mapped_layers(compiled)] == ["Softsign", "SOFTMAX"]
-    assert mapped_layers(assert_verifies(content, plugins=kernels)) == []
+    assert mapped_layers(assert_verifies(content, plugins=kernels, operators=operators)) == []

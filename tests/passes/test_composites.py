@@ -63,9 +63,10 @@ def test_a_plug_in_claims_a_composite_by_its_name():
     inside = Subgraph([Layer("NEG", [Tensor((3,))], Tensor((3,)))])
     content = model(composite([Tensor((3,))], [Tensor((3,))], name="ZeroOut"), others=[inside])
     assert outputs_of(content, [1, 2, 3]) == [[-1, -2, -3]]
-    plugins, _ = load_plugins([ROOT / "examples/zero_out.py"])
-    assert outputs_of(content, np.float32([1, 2, 3]), plugins=plugins) == [[1, 0, 0]]
-    assert analysed(content, plugins=plugins).graph.ops[0].options["epsilon"] == 0.5
+    kernels, operators = load_plugins([ROOT / "examples/zero_out.py"])
+    plugged = {"plugins": kernels, "operators": operators}
+    assert outputs_of(content, np.float32([1, 2, 3]), **plugged) == [[1, 0, 0]]
+    assert analysed(content, **plugged).graph.ops[0].options["epsilon"] == 0.5
 
 
 def test_a_composite_without_a_fitting_decomposition_is_refused():

@@ -11,8 +11,7 @@ def test_a_graph_prints_as_text():
     layer = layers.binary("MUL", layers.int8(2, name="x"), constant([3, 4], np.int8, scale=0.5))
     assert format_graph(parse_model(model(layer))).splitlines() == [
         "input %0: int8[2]<0.05, 0>  # 'x'",
-        "%2: int8[2]<1.6, 0> = MUL(%0, const int8[2]<0.5, 0> [3, 4], "
-        "fused_activation_function=NONE)  # ",
+        "%2: int8[2]<1.6, 0> = MUL(%0, const int8[2]<0.5, 0> [3, 4], activation=NONE)  # ",
         "output %2  # ''",
     ]
 

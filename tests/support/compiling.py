@@ -62,8 +62,9 @@ def strict_target(name, flags=(), memory=None):
 
 
 def analysed(content, target="host", rounding="tflm", flags=(), memory=None, plugins=(), **options):
+    graph = parse_model(content, plugins=options.pop("operators", None))
     options = Options("net", strict_target(target, flags, memory), Rounding(rounding), **options)
-    return analyse(parse_model(content), options, plugins)
+    return analyse(graph, options, plugins)
 
 
 def built(content, target="host", tilings=None, **options):

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -13,29 +13,37 @@ import numpy as np
 import tflite
 
 from codegen.frontend.tflite import schema
+from codegen.frontend.tflite.circular_buffers import expand_circular_buffers
 from codegen.frontend.tflite.containers import flatbuffer_in
+from codegen.frontend.tflite.options import plugin_options, with_options
 from codegen.frontend.tflite.sparsity import densified
 from codegen.ir import Array, DType, Graph, Op, Quantization, Shape, Tensor, format_shape
 from codegen.ir.dtype import PACKED_BITS
+from codegen.ops.base import Operator
 from codegen.support import limits
 from codegen.support.errors import EXPORT_AGAIN, Refusal
 
 _ABSENT = -1
 
+# The operators that plug-ins add, by name.
+Plugins = Mapping[str, Operator]
 
-def read_model(path: Path, signature: str | None = None) -> Graph:
+
+def read_model(path: Path, signature: str | None = None, plugins: Plugins | None = None) -> Graph:
     if path.is_dir():
         raise Refusal(f"{path} is a folder. If it is a SavedModel, convert it to a .tflite file.")
     with path.open("rb") as file:
         _check_limit("bytes", path.stat().st_size, limits.FILE_BYTES)
-        return parse_model(file.read(limits.FILE_BYTES), signature)
+        return parse_model(file.read(limits.FILE_BYTES), signature, plugins)
 
 
-def parse_model(content: bytes, signature: str | None = None) -> Graph:
+def parse_model(
+    content: bytes, signature: str | None = None, plugins: Plugins | None = None
+) -> Graph:
     """One entry point of a model, by default its first subgraph."""
     content = flatbuffer_in(content)
     try:
-        return _entry_point(content, signature)
+        graph = _entry_point(content, signature, plugins or {})
     except (
         struct.error,
         AttributeError,
@@ -46,9 +54,10 @@ def parse_model(content: bytes, signature: str | None = None) -> Graph:
     ) as error:
         # The FlatBuffers runtime checks nothing, so a bad offset surfaces as any of these.
         raise _damaged("it is cut short, or refers to data outside itself") from error
+    return expand_circular_buffers(graph)
 
 
-def _entry_point(content: bytes, signature: str | None) -> Graph:
+def _entry_point(content: bytes, signature: str | None, plugins: Plugins) -> Graph:
     model = tflite.Model.GetRootAs(content)
     for what, count in (
         ("subgraphs", model.SubgraphsLength()),
@@ -67,7 +76,7 @@ def _entry_point(content: bytes, signature: str | None) -> Graph:
         raise Refusal(f"The model has no signature {signature!r}. {known}")
     index = 0 if signature is None else entries[signature].SubgraphIndex()
     _check_index("subgraph", index, len(stored))
-    subgraphs = tuple(_Reader(content, model, graph).graph() for graph in stored)
+    subgraphs = tuple(_Reader(content, model, graph, plugins).graph() for graph in stored)
     graph = subgraphs[index]
     if not graph.outputs:
         raise _damaged("it has no outputs")
@@ -113,9 +122,9 @@ def _vector(values: Any) -> tuple[Any, ...]:
 
 
 class _Reader:
-    def __init__(self, content: bytes, model: Any, subgraph: Any) -> None:
+    def __init__(self, content: bytes, model: Any, subgraph: Any, plugins: Plugins) -> None:
         self._content, self._model, self._subgraph = content, model, subgraph
-        self._tensor = cache(self._read_tensor)
+        self._plugins, self._tensor = plugins, cache(self._read_tensor)
 
     def graph(self) -> Graph:
         subgraph = self._subgraph
@@ -128,6 +137,7 @@ class _Reader:
             inputs=tuple(map(self._tensor, _vector(subgraph.InputsAsNumpy()))),
             outputs=tuple(map(self._tensor, _vector(subgraph.OutputsAsNumpy()))),
             ops=tuple(map(self._op, range(subgraph.OperatorsLength()))),
+            adapter=plugin_options,
         )
 
     def _op(self, index: int) -> Op:
@@ -136,15 +146,12 @@ class _Reader:
         kind, custom = schema.operator_kind(self._model.OperatorCodes(operator.OpcodeIndex()))
         operands = operator.InputsLength() + operator.OutputsLength()
         _check_limit(f"operands in layer {index}", operands, limits.OPERANDS)
-        inputs = _vector(operator.InputsAsNumpy())
-        return Op(
-            index=index,
-            kind=kind,
-            inputs=tuple(None if i == _ABSENT else self._tensor(i) for i in inputs),
-            outputs=tuple(map(self._tensor, _vector(operator.OutputsAsNumpy()))),
-            options=(schema.custom_options if custom else schema.builtin_options)(operator),
-            custom=custom,
-        )
+        indices = _vector(operator.InputsAsNumpy())
+        inputs = (None if i == _ABSENT else self._tensor(i) for i in indices)
+        outputs = map(self._tensor, _vector(operator.OutputsAsNumpy()))
+        op = Op(index, kind, tuple(inputs), tuple(outputs), custom=custom)
+        options = (schema.custom_options if custom else schema.builtin_options)(operator)
+        return with_options(op, options, self._plugins)
 
     def _read_tensor(self, index: int) -> Tensor:
         _check_index("tensor", index, self._subgraph.TensorsLength())

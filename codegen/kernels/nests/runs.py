@@ -8,7 +8,7 @@ from codegen.ir.row_layouts import Rowwise
 from codegen.kernels.nests.windows import window_of
 from codegen.kernels.portable import linear, matrices, pooling, recurrent, reductions
 from codegen.kernels.protocol import Kernel, Lowering, Rule, Scratch, Speed
-from codegen.ops.matrices import BATCH_MATMUL
+from codegen.ops.matrices import BATCH_MATMUL, MatmulAttributes
 from codegen.ops.reductions import OPERATORS as REDUCTIONS
 
 _SHORTEST = 8
@@ -16,7 +16,7 @@ _SHORTEST = 8
 
 def _with_dot(op: Op, portable: Kernel, backend: str) -> Lowering:
     lowering = portable.lower(op)
-    if op.kind == "BATCH_MATMUL" and not op.options.get("adj_y"):
+    if op.kind == "BATCH_MATMUL" and not MatmulAttributes.of(op).transposes_b:
         column = Scratch("column", op.input(1).dtype, BATCH_MATMUL.sides(op)[1])
         lowering = replace(lowering, scratch=(column,))
     return replace(lowering, parameters={**lowering.parameters, "backend": backend})
@@ -49,7 +49,7 @@ def _is_over_pixels(op: Op) -> bool:
 
 def _depth(op: Op) -> int:
     if op.kind == "BATCH_MATMUL":
-        return 0 if op.options.get("adj_x") else BATCH_MATMUL.sides(op)[1]
+        return 0 if MatmulAttributes.of(op).transposes_a else BATCH_MATMUL.sides(op)[1]
     window = window_of(op)
     return window.depth * (
         window.columns.kernel if window.groups == window.columns.dilation == 1 else 1

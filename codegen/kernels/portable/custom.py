@@ -9,7 +9,7 @@ from codegen.ir import DType, Op
 from codegen.kernels.portable.whole import whole_lowering
 from codegen.kernels.protocol import Constant, Kernel, Lowering, Scratch
 from codegen.ops import signal
-from codegen.ops.detection import DETECTION
+from codegen.ops.detection import DetectionAttributes
 from codegen.ops.fourier import RFFT
 
 # The names of each one's inputs after the first.
@@ -25,7 +25,7 @@ def _lower_signal(op: Op, name: str) -> Lowering:
     operands = dict(zip(("in", *_OPERANDS.get(op.kind, ())), op.present_inputs, strict=True))
     table = Constant("table", signal.log_corrections().astype(np.int16))
     tables = [table] * (op.kind == "SignalFilterBankLog")
-    parameters = {"options": op.options, "count": op.input(0).count}
+    parameters = {"count": op.input(0).count}
     return whole_lowering(op, f"portable/signal/{name}.c.j2", operands, parameters, *tables)
 
 
@@ -39,16 +39,13 @@ def _lower_fourier(op: Op) -> Lowering:
 
 
 def _lower_detection(op: Op) -> Lowering:
-    operands, most = (
-        dict(zip(("codes", "scores", "anchors"), op.present_inputs, strict=True)),
-        op.options["max_detections"],
-    )
+    operands = dict(zip(("codes", "scores", "anchors"), op.present_inputs, strict=True))
+    most = DetectionAttributes.of(op).most_boxes
     scratch = (
         Scratch("corners", DType.FLOAT32, 4 * most + 4),
         Scratch("found", DType.INT32, 2 * most),
     )
-    parameters = {"options": op.options, "per_class": DETECTION.per_class(op)}
-    return whole_lowering(op, "portable/detection.c.j2", operands, parameters, scratch=scratch)
+    return whole_lowering(op, "portable/detection.c.j2", operands, {}, scratch=scratch)
 
 
 def _signal_kernel(kind: str) -> Kernel:

@@ -13,7 +13,13 @@ from codegen.kernels.portable.linear import SPEED, scaling, split_scaling
 from codegen.kernels.portable.whole import whole_lowering
 from codegen.kernels.protocol import Constant, Kernel, Lowering, Rule
 from codegen.ops.curves import LOG_TERMS
-from codegen.ops.matrices import BATCH_MATMUL, CUMSUM, HADAMARD_ROTATION, log_softmax_table
+from codegen.ops.matrices import (
+    BATCH_MATMUL,
+    CUMSUM,
+    HADAMARD_ROTATION,
+    RotationAttributes,
+    log_softmax_table,
+)
 from codegen.ops.softmax import difference_multiplier
 from codegen.ops.totals import total_multiplier
 
@@ -34,7 +40,7 @@ def _lower_matmul(op: Op) -> Lowering:
 
 
 def _lower_rotation(op: Op) -> Lowering:
-    size, inputs = op.options["hadamard_size"], {"in": op.input(0)}
+    size, inputs = RotationAttributes.of(op).rotation_size, {"in": op.input(0)}
     layout = Rowwise.uniform(op.output.count // size, size)
     return Lowering("portable/hadamard.c.j2", layout, inputs, in_place=frozenset(inputs))
 

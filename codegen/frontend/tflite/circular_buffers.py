@@ -4,10 +4,12 @@ One with a period of n lets the layers after it run on every nth run only. They 
 of an IF, and the other gives the outputs that they last had.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from codegen.frontend.tflite.options import with_options
 from codegen.ir import DType, Graph, Op, Tensor
 from codegen.passes.expand_layers import Numbering
 from codegen.support import limits
@@ -25,7 +27,9 @@ def expand_circular_buffers(model: Graph) -> Graph:
     writer = _Writer(model, {op.index: period for op, period in periods.items()})
     outputs = [slots.get(tensor.id, tensor) for tensor in model.outputs]
     ops = writer.expanded([op.reading(slots) for op in model.ops], outputs)
-    start = Op(writer.numbering.index(), "CALL_ONCE", (), (), writer.calling(init=writer.starts))
+    start = _layer(
+        writer.numbering.index(), "CALL_ONCE", (), (), **writer.calling(init=writer.starts)
+    )
     subgraphs = tuple(writer.subgraphs)
     return replace(model, outputs=tuple(outputs), ops=(start, *ops), subgraphs=subgraphs)
 
@@ -55,6 +59,12 @@ def _fits(op: Op) -> bool:
         and min(shape) == shape[0] == 1
         and source.shape == (1, 1, *shape[2:])
     )
+
+
+def _layer(
+    index: int, kind: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], **options: object
+) -> Op:
+    return with_options(Op(index, kind, tuple(inputs), tuple(outputs)), options, {})
 
 
 class _Writer:
@@ -95,7 +105,7 @@ class _Writer:
         return [
             *ops,
             self.numbering.layer("RESHAPE", op.present_inputs, newest),
-            Op(op.index, "CONCATENATION", (history, newest), (window,), {"axis": 1}),
+            _layer(op.index, "CONCATENATION", (history, newest), (window,), axis=1),
             self.numbering.layer(
                 "SLICE", [window, self._int(0, 1, 0, 0), self._int(*older.shape)], kept
             ),
@@ -127,12 +137,14 @@ class _Writer:
             "else": Graph(arguments, tuple(held), tuple(resting)),
         }
         index = self.numbering.index()
-        return [*ops, Op(index, "IF", (due, *arguments), tuple(results), self.calling(**branches))]
+        return [*ops, _layer(index, "IF", (due, *arguments), results, **self.calling(**branches))]
 
     def _variable(self, name: str, like: Tensor) -> tuple[list[Op], Tensor, Tensor]:
         """Layers that read a new variable, which starts at the zero point, and their outputs."""
         handle = self.numbering.tensor(Tensor(0, "", DType.RESOURCE, ()))
-        naming = self.numbering.layer("VAR_HANDLE", [], handle, shared_name=name.encode())
+        naming = _layer(
+            self.numbering.index(), "VAR_HANDLE", [], [handle], shared_name=name.encode()
+        )
         value = self.numbering.tensor(replace(like, name="", data=None))
         # A layer's checks come later, and refuse a type or a shape that this passes over.
         dtype = like.dtype.numpy if like.dtype.has_array else np.uint8
@@ -146,8 +158,7 @@ class _Writer:
         return [naming, self.numbering.layer("READ_VARIABLE", [handle], value)], handle, value
 
     def _assignment(self, handle: Tensor, value: Tensor) -> Op:
-        return Op(self.numbering.index(), "ASSIGN_VARIABLE", (handle, value), ())
+        return _layer(self.numbering.index(), "ASSIGN_VARIABLE", (handle, value), ())
 
     def _int(self, *values: int) -> Tensor:
-        data = np.array(values, np.int32)
-        return self.numbering.tensor(Tensor(0, "", DType.INT32, data.shape, data=data))
+        return self.numbering.constant(np.array(values, np.int32))
