@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from codegen.ir import Array, Op
+from codegen.ir import Array, Op, Tensor
 from codegen.ops import (
     binary,
     control,
@@ -72,6 +72,10 @@ def operator_of(op: Op) -> Operator:
     operator = find_operator(op)
     assert operator is not None
     return operator
+
+
+def values_of(tensors: Sequence[Tensor], known: Mapping[int, Array]) -> list[Array]:
+    return [t.value if t.is_constant else known[t.id] for t in tensors]
 
 
 def evaluate(op: Op, inputs: Sequence[Array], state: State | None = None) -> Array:

@@ -131,6 +131,37 @@ class Operator(ABC):
         return ()
 
 
+class KeepsShape(Operator):
+    """The output has the first input's shape."""
+
+    def output_shape(self, op: Op) -> Shape:
+        return op.input(0).shape
+
+
+class Prepared(Operator):
+    """A pass makes its layers, with their shapes and types already right."""
+
+    signatures: Mapping[str, Signature] = {ANY: Signature((ANY,), ANY)}
+
+    def output_shape(self, op: Op) -> Shape:
+        return op.output.shape
+
+
+class Moving(Operator):
+    """The output's values are those of one input, the source."""
+
+    signatures: Mapping[str, Signature] = {ANY: Signature((ANY,), ANY)}
+    source: ClassVar[int] = 0
+
+    def obstacles(self, op: Op) -> Iterator[Obstacle]:
+        yield from same_type_obstacles(op, op.input(self.source))
+
+
+def same_type_obstacles(op: Op, source: Tensor) -> Iterator[Obstacle]:
+    if source.dtype is not op.output.dtype:
+        yield Obstacle(f"{op.kind} cannot turn {source.dtype} into {op.output.dtype}")
+
+
 class Stateful(Operator):
     @abstractmethod
     def initial_state(self, op: Op) -> State: ...

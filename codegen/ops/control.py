@@ -12,8 +12,8 @@ from itertools import accumulate
 import numpy as np
 
 from codegen import ops
-from codegen.ir import Array, Attributes, Graph, Op, Shape, Tensor
-from codegen.ops.base import ANY, Operator, Signature
+from codegen.ir import Array, Attributes, Graph, Op, Tensor
+from codegen.ops.base import ANY, Operator, Prepared
 from codegen.support import limits
 from codegen.support.errors import InternalError
 
@@ -36,14 +36,9 @@ class Frame(Attributes):
     frame_bytes: int
 
 
-class Control(Operator):
-    signatures = {ANY: Signature((ANY,), ANY)}
-
+class Control(Prepared):
     def signature(self, op: Op) -> str | None:
         return ANY if op.bodies else None
-
-    def output_shape(self, op: Op) -> Shape:
-        return op.output.shape
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
         return np.frombuffer(_outcome(op, *(v.tobytes() for v in inputs))[0], np.uint8)
@@ -60,17 +55,13 @@ class Control(Operator):
             yield _taken(output, offset, tensor)
 
 
-class VendorRegion(Operator):
+class VendorRegion(Prepared):
     """The layers that it has absorbed, as one graph of a vendor's. Several results are packed."""
 
-    signatures = {ANY: Signature((ANY,), ANY)}
     is_internal = True
 
     def signature(self, op: Op) -> str | None:
         return ANY
-
-    def output_shape(self, op: Op) -> Shape:
-        return op.output.shape
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
         raise InternalError("a region was evaluated as a whole, and not layer by layer")
@@ -84,13 +75,9 @@ class ResultAttributes(Attributes):
     offset: int
 
 
-class TakeResult(Operator):
+class TakeResult(Prepared):
     attribute_class = ResultAttributes
-    signatures = {ANY: Signature((ANY,), ANY)}
     is_internal = True
-
-    def output_shape(self, op: Op) -> Shape:
-        return op.output.shape
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
         return _taken(inputs[0], ResultAttributes.of(op).offset, op.output)
@@ -119,15 +106,12 @@ def _outcome(op: Op, *inputs: bytes) -> tuple[bytes, bool]:
 def _run(body: Graph, inputs: Sequence[Array]) -> tuple[list[Array], bool]:
     values, failed = {t.id: value for t, value in zip(body.inputs, inputs, strict=True)}, False
 
-    def value_of(tensor: Tensor) -> Array:
-        return tensor.value if tensor.is_constant else values[tensor.id]
-
     for op in body.ops:
         if not op.output.is_constant:
-            operands = list(map(value_of, op.present_inputs))
+            operands = ops.values_of(op.present_inputs, values)
             failed |= ops.operator_of(op).fails(op, operands)
             values[op.output.id] = ops.evaluate(op, operands)
-    return list(map(value_of, body.outputs)), failed
+    return ops.values_of(body.outputs, values), failed
 
 
 OPERATORS: dict[str, Operator] = {

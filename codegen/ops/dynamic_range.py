@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from codegen.ir import Array, Attributes, Op, Shape
+from codegen.ir import Array, Attributes, Op
 from codegen.ops import linear
-from codegen.ops.base import Operator, alike
+from codegen.ops.base import KeepsShape, Operator, alike
 from codegen.ops.fixed_point import round_half_away
 from codegen.ops.matrices import BATCH_MATMUL, MatmulAttributes
 from codegen.ops.upsampling import TRANSPOSE_CONV
@@ -55,13 +55,10 @@ def input_rounding(op: Op) -> RoundingAttributes | None:
     return RoundingAttributes(depth=None, asymmetric=op.kind != "CONV_2D" or per_channel)
 
 
-class RoundToInt8(Operator):
+class RoundToInt8(KeepsShape):
     attribute_class = RoundingAttributes
     signatures = alike(1, "float32")
     is_internal = True
-
-    def output_shape(self, op: Op) -> Shape:
-        return op.input(0).shape
 
     def width(self, op: Op) -> int:
         """Values that share a range: a vector, or an image."""

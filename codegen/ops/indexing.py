@@ -8,8 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from codegen.ir import Array, DType, Op, Shape, format_shape
-from codegen.ops.base import ANY, INDEX, PACKED, Alias, Operator, Signature, spelled
-from codegen.ops.views import AxisAttributes, normalised_axis, one_number, same_type_obstacles
+from codegen.ops.base import (
+    ANY,
+    INDEX,
+    PACKED,
+    Alias,
+    Moving,
+    Operator,
+    Signature,
+    same_type_obstacles,
+    spelled,
+)
+from codegen.ops.views import AxisAttributes, normalised_axis, one_number
 from codegen.support.errors import BadLayer, Obstacle
 
 
@@ -23,12 +33,10 @@ class Lookup(NamedTuple):
     picks: int
 
 
-class Gathering(Operator):
-    # Which input is the data. The other is the indices.
-    source = 0
+class Gathering(Moving):
+    """The input that is not the source holds the indices."""
 
-    def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        yield from same_type_obstacles(op, op.input(self.source))
+    signatures = {ANY: Signature((ANY, INDEX), ANY)}
 
     def scales(self, op: Op) -> Array | None:
         """If the values are int8 and the output is float."""
@@ -72,7 +80,6 @@ class GatherAttributes(AxisAttributes):
 
 class Gather(Gathering):
     attribute_class = GatherAttributes
-    signatures = {ANY: Signature((ANY, INDEX), ANY)}
 
     def _axes(self, op: Op) -> tuple[int, int]:
         shape, indices = op.input(self.source).shape, op.input(1 - self.source).shape
@@ -130,8 +137,6 @@ class EmbeddingLookup(Gather):
 
 
 class GatherNd(Gathering):
-    signatures = {ANY: Signature((ANY, INDEX), ANY)}
-
     def output_shape(self, op: Op) -> Shape:
         shape, indices = op.input(0).shape, op.input(1).shape
         if not indices or indices[-1] > len(shape):

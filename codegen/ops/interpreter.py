@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 from codegen.ir import Array, Graph, Op
-from codegen.ops import evaluate, operator_of
+from codegen.ops import evaluate, operator_of, values_of
 from codegen.ops.base import State
 
 
 def operands(op: Op, values: Mapping[int, Array]) -> list[Array]:
-    return [t.value if t.is_constant else values[t.id] for t in op.present_inputs]
+    return values_of(op.present_inputs, values)
 
 
 class Interpreter:

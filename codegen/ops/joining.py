@@ -6,11 +6,11 @@ from itertools import accumulate
 
 import numpy as np
 
-from codegen.ir import Array, DType, Op, Shape, Tensor, format_shape
-from codegen.ops.base import ANY, INDEX, Alias, Operator, Signature
+from codegen.ir import Array, DType, Op, Shape, Tensor
+from codegen.ops.base import ANY, INDEX, Alias, Operator, Signature, same_type_obstacles
 from codegen.ops.fixed_point import round_half_away
 from codegen.ops.scales import has_output_scale, same_scale_obstacles
-from codegen.ops.views import AxisAttributes, normalised_axis, same_type_obstacles
+from codegen.ops.views import AxisAttributes, margins_of, normalised_axis
 from codegen.support.errors import BadLayer, Obstacle
 
 
@@ -87,11 +87,7 @@ class Pad(Operator):
         yield from same_scale_obstacles(op, sources)
 
     def margins(self, op: Op) -> list[tuple[int, int]]:
-        """Before and after each axis."""
-        margins, shape = op.input(1).value, op.input(0).shape
-        if margins.shape != (len(shape), 2) or (margins < 0).any():
-            raise BadLayer(f"its padding does not fit {format_shape(shape)}")
-        return [(before, after) for before, after in margins.tolist()]
+        return margins_of(op, 1, len(op.input(0).shape))
 
     def value(self, op: Op) -> Array:
         given, output = op.optional_input(2), op.output

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from codegen.ir import Array, DType, Op, Shape
+from codegen.ir import Array, DType, Op
 from codegen.ops.activation import Clamp
-from codegen.ops.base import PACKED, Operator, Signature, spelled
+from codegen.ops.base import PACKED, KeepsShape, Signature, spelled
 from codegen.ops.fixed_point import Multiplier, rescale, round_half_away
 from codegen.ops.scales import multiplier_obstacles, quantization_obstacles
 from codegen.support.errors import Obstacle
@@ -19,12 +19,7 @@ def requantize_multiplier(op: Op) -> Multiplier:
     return Multiplier.of(op.input(0).scale / op.output.scale)
 
 
-class _Conversion(Operator):
-    def output_shape(self, op: Op) -> Shape:
-        return op.input(0).shape
-
-
-class Quantize(_Conversion):
+class Quantize(KeepsShape):
     FROM_FLOAT: ClassVar = {
         f"float32 to {to}": Signature(("float32",), f"quantised {to}") for to in INTEGERS
     }
@@ -69,7 +64,7 @@ def quantize(real: Array, scale: float, zero_point: int, dtype: DType) -> Array:
     return np.asarray(round_half_away(bounded) + zero_point, dtype.numpy)
 
 
-class Dequantize(_Conversion):
+class Dequantize(KeepsShape):
     signatures = {
         **{name: Signature((f"quantised {name}",), "float32") for name in (*INTEGERS, *PACKED)},
         "float16": Signature(("float16",), "float32"),

@@ -2,23 +2,20 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from codegen.ir import Array, Attributes, Op, Shape, format_shape
-from codegen.ops.base import ANY, INDEX, Operator, Signature
+from codegen.ops.base import ANY, INDEX, Moving, Signature
 from codegen.ops.fixed_point import round_half_away
 from codegen.ops.sliding import require_rank
-from codegen.ops.views import numbers, same_type_obstacles
+from codegen.ops.views import margins_of, numbers
 from codegen.support import limits
-from codegen.support.errors import BadLayer, Obstacle
+from codegen.support.errors import BadLayer
 
 
-class Remapping(Operator):
-    def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        yield from same_type_obstacles(op, op.input(0))
-
+class Remapping(Moving):
     @abstractmethod
     def remap(self, op: Op, values: Array, filler: int) -> Array:
         """`filler` goes wherever the output has no value of the input."""
@@ -32,13 +29,6 @@ class Remapping(Operator):
         return self.remap(op, np.arange(source.count, dtype=np.int32).reshape(source.shape), -1)
 
 
-def _margins(op: Op, position: int, count: int) -> list[list[int]]:
-    margins = op.input(position).value
-    if margins.shape != (count, 2) or (margins < 0).any():
-        raise BadLayer(f"its margins do not fit {format_shape(op.input(0).shape)}")
-    return list(margins.tolist())
-
-
 class MirrorAttributes(Attributes):
     repeats_edge: bool = False
 
@@ -50,7 +40,7 @@ class MirrorPad(Remapping):
 
     def output_shape(self, op: Op) -> Shape:
         shape = op.input(0).shape
-        pairs = list(zip(shape, _margins(op, 1, len(shape)), strict=True))
+        pairs = list(zip(shape, margins_of(op, 1, len(shape)), strict=True))
         skipped = not MirrorAttributes.of(op).repeats_edge
         if any(max(margin) > size - skipped for size, margin in pairs):
             raise BadLayer(f"its padding is too wide to mirror {format_shape(shape)}")
@@ -65,11 +55,11 @@ class _Blocks(Remapping):
     signatures = {ANY: Signature((ANY, INDEX, INDEX), ANY)}
     constant_inputs = {1: "block shape", 2: "margins"}
 
-    def blocks(self, op: Op) -> tuple[list[int], list[list[int]]]:
+    def blocks(self, op: Op) -> tuple[list[int], list[tuple[int, int]]]:
         blocks, shape = numbers(op, 1), op.input(0).shape
         if not 0 < len(blocks) < len(shape) or min(blocks) < 1:
             raise BadLayer(f"its blocks do not fit {format_shape(shape)}")
-        return blocks, _margins(op, 2, len(blocks))
+        return blocks, margins_of(op, 2, len(blocks))
 
 
 class SpaceToBatch(_Blocks):
@@ -82,7 +72,7 @@ class SpaceToBatch(_Blocks):
 
     def remap(self, op: Op, values: Array, filler: int) -> Array:
         blocks, margins = self.blocks(op)
-        widths = [[0, 0], *margins, *[[0, 0]] * (values.ndim - len(blocks) - 1)]
+        widths = [(0, 0), *margins, *[(0, 0)] * (values.ndim - len(blocks) - 1)]
         padded = np.pad(values, widths, constant_values=filler)
         phases = [
             padded[:, *(slice(at, None, block) for at, block in zip(phase, blocks, strict=True))]

@@ -1,24 +1,23 @@
 """Operators that pick some of a tensor's elements, at even strides, and perhaps reorder them."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import EllipsisType
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from codegen.ir import Array, Attributes, Op, Shape, format_shape
-from codegen.ops.base import ANY, INDEX, Alias, Operator, Signature
+from codegen.ops.base import ANY, INDEX, Alias, Moving, Signature
 from codegen.ops.sliding import require_rank
 from codegen.ops.views import (
     AxisAttributes,
     normalised_axis,
     numbers,
     one_number,
-    same_type_obstacles,
 )
-from codegen.support.errors import BadLayer, Obstacle
+from codegen.support.errors import BadLayer
 
 
 class Walk(NamedTuple):
@@ -28,16 +27,10 @@ class Walk(NamedTuple):
     loops: tuple[tuple[int, int], ...]
 
 
-class Selection(Operator):
-    # Which input holds the data.
-    source: ClassVar[int] = 0
-
+class Selection(Moving):
     @abstractmethod
     def select(self, op: Op, values: Array) -> Array:
         """The output, as a numpy view of `values`. It may have more dimensions than the output."""
-
-    def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        yield from same_type_obstacles(op, op.input(self.source))
 
     def output_shape(self, op: Op) -> Shape:
         return self.select(op, np.broadcast_to(0, op.input(self.source).shape)).shape
@@ -186,7 +179,6 @@ class DepthAndSpace(Selection):
     """SPACE_TO_DEPTH or DEPTH_TO_SPACE."""
 
     attribute_class = BlockAttributes
-    signatures = {ANY: Signature((ANY,), ANY)}
 
     def output_shape(self, op: Op) -> Shape:
         batch, rows, columns, channels = require_rank(op.input(0), 4, "input")
@@ -206,7 +198,6 @@ class DepthAndSpace(Selection):
 
 class Unpack(Selection):
     attribute_class = AxisAttributes
-    signatures = {ANY: Signature((ANY,), ANY)}
     has_parts = True
 
     def select(self, op: Op, values: Array) -> Array:

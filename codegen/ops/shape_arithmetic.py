@@ -1,15 +1,15 @@
 """Operators whose results are known at build time, so that they fold away."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from codegen.ir import Array, Op, Shape
-from codegen.ops.base import ANY, INDEX, Operator, Signature, alike
+from codegen.ops.base import ANY, INDEX, KeepsShape, Moving, Operator, Signature, alike
 from codegen.ops.binary import broadcast_shape
-from codegen.ops.views import numbers, same_type_obstacles
-from codegen.support.errors import BadLayer, Obstacle
+from codegen.ops.views import numbers
+from codegen.support.errors import BadLayer
 
 
 class ShapeOf(Operator):
@@ -23,12 +23,9 @@ class ShapeOf(Operator):
         return np.array(op.input(0).shape)
 
 
-class ZerosLike(Operator):
+class ZerosLike(KeepsShape):
     signatures = {ANY: Signature((ANY,), ANY)}
     reads_only_shapes = True
-
-    def output_shape(self, op: Op) -> Shape:
-        return op.input(0).shape
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
         return np.zeros(op.output.shape, op.output.dtype.numpy)
@@ -65,19 +62,12 @@ class Range(Operator):
         return steps.cumsum(dtype=steps.dtype)
 
 
-class Densify(Operator):
+class Densify(Moving, KeepsShape):
     """The reader has already filled in the zeros."""
 
-    signatures = {ANY: Signature((ANY,), ANY)}
     constant_inputs = {0: "sparse tensor"}
     per_channel_inputs = (0,)
     is_view = True
-
-    def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        yield from same_type_obstacles(op, op.input(0))
-
-    def output_shape(self, op: Op) -> Shape:
-        return op.input(0).shape
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
         return inputs[0]

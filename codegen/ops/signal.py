@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 
 from codegen.ir import Array, Attributes, Op, Shape
-from codegen.ops.base import Operator, Signature, State, Stateful
+from codegen.ops.base import KeepsShape, Signature, State, Stateful
 from codegen.support.errors import BadLayer
 
 _Shift = Annotated[int, range(32)]
@@ -25,11 +25,8 @@ def _require(condition: bool) -> None:
         raise BadLayer("its inputs and options do not fit together")
 
 
-class Signal(Operator):
+class Signal(KeepsShape):
     is_custom = True
-
-    def output_shape(self, op: Op) -> Shape:
-        return op.input(0).shape
 
 
 class WindowAttributes(Attributes):

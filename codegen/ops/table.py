@@ -4,20 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from codegen.ir import Array, Op, Shape
-from codegen.ops.base import ANY, Operator, Signature
+from codegen.ir import Array, Op
+from codegen.ops.base import ANY, KeepsShape, Operator, Signature
 
 TABLE = "TABLE"
 
 
-class Table(Operator):
+class Table(KeepsShape):
     """The second input has 256 values, for all channels or for each."""
 
     signatures = {ANY: Signature((ANY, ANY), ANY)}
     is_internal = True
-
-    def output_shape(self, op: Op) -> Shape:
-        return op.input(0).shape
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
         values, table = inputs

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from codegen.ir import Array, Attributes, DType, Op, Rounding, Shape
+from codegen.ir import Array, Attributes, DType, Op, Rounding
 from codegen.ops import curves
 from codegen.ops.activation import bounds_in_steps
-from codegen.ops.base import Operator, alike
+from codegen.ops.base import KeepsShape, alike
 from codegen.ops.fixed_point import (
     Multiplier,
     rescale,
@@ -23,15 +23,12 @@ from codegen.support.errors import Obstacle
 Real = Callable[[Array], Array]
 
 
-class Unary(Operator):
+class Unary(KeepsShape):
     """Quantised values go through the real function in float32, unless a subclass knows better."""
 
     def __init__(self, function: Real, *types: str) -> None:
         self.function = function
         self.signatures = alike(1, "float32", *types)
-
-    def output_shape(self, op: Op) -> Shape:
-        return op.input(0).shape
 
     def real(self, op: Op, values: Array) -> Array:
         return self.function(values)

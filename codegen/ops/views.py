@@ -1,13 +1,23 @@
 """Operators that change a shape and move no data."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from codegen.ir import Array, Attributes, Op, Shape, Tensor, format_shape
-from codegen.ops.base import ANY, INDEX, Alias, Operator, Signature, State, Stateful
-from codegen.support.errors import BadLayer, Obstacle
+from codegen.ir import Array, Attributes, Op, Shape, format_shape
+from codegen.ops.base import (
+    ANY,
+    INDEX,
+    Alias,
+    KeepsShape,
+    Moving,
+    Prepared,
+    Signature,
+    State,
+    Stateful,
+)
+from codegen.support.errors import BadLayer
 
 SHIFT_IN = "SHIFT_IN"
 
@@ -33,16 +43,16 @@ def one_number(op: Op, position: int, role: str) -> int:
     return numbers(op, position)[0]
 
 
-def same_type_obstacles(op: Op, source: Tensor) -> Iterator[Obstacle]:
-    if source.dtype is not op.output.dtype:
-        yield Obstacle(f"{op.kind} cannot turn {source.dtype} into {op.output.dtype}")
+def margins_of(op: Op, position: int, count: int) -> list[tuple[int, int]]:
+    """The values of a constant input that has a pair for each axis: before it, and after it."""
+    margins = op.input(position).value
+    if margins.shape != (count, 2) or (margins < 0).any():
+        raise BadLayer(f"its padding does not fit {format_shape(op.input(0).shape)}")
+    return [(before, after) for before, after in margins.tolist()]
 
 
-class View(Operator):
+class View(Moving):
     is_view = True
-
-    def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        yield from same_type_obstacles(op, op.input(0))
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
         return inputs[0]
@@ -88,7 +98,6 @@ class SqueezeAttributes(Attributes):
 
 class Squeeze(View):
     attribute_class = SqueezeAttributes
-    signatures = {ANY: Signature((ANY,), ANY)}
 
     def output_shape(self, op: Op) -> Shape:
         shape = op.input(0).shape
@@ -109,22 +118,12 @@ class ExpandDims(View):
         return *shape[:axis], 1, *shape[axis:]
 
 
-class ReadVariable(View):
+class ReadVariable(View, KeepsShape):
     """Flattening has replaced its handle with the variable's current value."""
 
-    signatures = {ANY: Signature((ANY,), ANY)}
 
-    def output_shape(self, op: Op) -> Shape:
-        return op.input(0).shape
-
-
-class AssignVariable(Stateful):
+class AssignVariable(Prepared, Stateful):
     """Flattening leaves one for each variable. Its output is the variable in the next run."""
-
-    signatures = {ANY: Signature((ANY,), ANY)}
-
-    def output_shape(self, op: Op) -> Shape:
-        return op.output.shape
 
     def initial_state(self, op: Op) -> State:
         return {}
@@ -133,14 +132,11 @@ class AssignVariable(Stateful):
         return inputs[0]
 
 
-class ShiftIn(Operator):
+class ShiftIn(KeepsShape):
     """Drops a variable's oldest values, and appends new ones."""
 
     signatures = {ANY: Signature((ANY, ANY), ANY)}
     is_internal = True
-
-    def output_shape(self, op: Op) -> Shape:
-        return op.input(0).shape
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
         return np.append(inputs[0].reshape(-1)[inputs[1].size :], inputs[1])

@@ -57,8 +57,8 @@ def _dilated(first: Op, middle: Op, last: Op) -> Op | None:
     if len(blocks) == 1:
         at = 1 if len(last.output.shape) == 4 else lone - 1
         blocks.insert(at, 1)
-        pads.insert(at, [0, 0])
-        crops.insert(at, [0, 0])
+        pads.insert(at, (0, 0))
+        crops.insert(at, (0, 0))
     if len(blocks) != 2 or (split, unjoined) != (middle.input(0).shape, middle.output.shape):
         return None
 

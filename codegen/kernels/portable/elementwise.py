@@ -5,8 +5,8 @@ from functools import partial
 
 from codegen.ir import Op
 from codegen.ir.row_layouts import Rowwise
-from codegen.kernels.naming import kernel_name
 from codegen.kernels.nests.broadcast import lower_binary
+from codegen.kernels.portable.family import by_type
 from codegen.kernels.protocol import Constant, Kernel, Lowering, Rule
 from codegen.ops import binary, quantize
 from codegen.ops.base import ANY
@@ -42,38 +42,14 @@ _ONE_SCALE = Rule(
     lambda op: not any(t.quantization and t.quantization.per_channel for t in op.present_inputs),
 )
 
+_binary = partial(lower_binary, template="portable/binary.c.j2")
+_quantize, _dequantize = (partial(_unary, template=name) for name in ("quantize", "dequantize"))
+
 KERNELS = (
-    *(
-        Kernel(
-            kernel_name(kind, signature),
-            (kind,),
-            (signature,),
-            partial(lower_binary, template="portable/binary.c.j2"),
-        )
-        for kind, operator in binary.OPERATORS.items()
-        for signature in operator.signatures
-    ),
-    *(
-        Kernel(
-            kernel_name("quantize", signature),
-            ("QUANTIZE",),
-            (signature,),
-            _requantize
-            if signature in quantize.Quantize.FROM_INTEGER
-            else partial(_unary, template="quantize"),
-        )
-        for signature in quantize.Quantize.signatures
-    ),
-    *(
-        Kernel(
-            kernel_name("dequantize", signature),
-            ("DEQUANTIZE",),
-            (signature,),
-            partial(_unary, template="dequantize"),
-            (_ONE_SCALE,),
-        )
-        for signature in quantize.INTEGERS
-    ),
+    *(kernel for kind in binary.OPERATORS for kernel in by_type(kind, kind, _binary)),
+    *by_type("quantize", "QUANTIZE", _quantize, quantize.Quantize.FROM_FLOAT),
+    *by_type("quantize", "QUANTIZE", _requantize, quantize.Quantize.FROM_INTEGER),
+    *by_type("dequantize", "DEQUANTIZE", _dequantize, quantize.INTEGERS, rules=(_ONE_SCALE,)),
     Kernel("round_to_int8", (ROUND_TO_INT8,), ("float32",), _round_to_int8),
     Kernel("copy", ("RESHAPE",), (ANY,), _copy),
 )

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from codegen.ir import DType, Op
 from codegen.ir.row_layouts import Rowwise
-from codegen.kernels.naming import kernel_name
+from codegen.kernels.portable.family import by_type
 from codegen.kernels.portable.packing import block_scales, packed
 from codegen.kernels.portable.whole import whole_lowering
 from codegen.kernels.protocol import Constant, Kernel, Lowering, Scratch, Speed
@@ -55,20 +55,8 @@ def _lower_top_k(op: Op) -> Lowering:
 
 KERNELS = (
     Kernel("gather", tuple(indexing.GATHERS), (ANY,), _lower_gather, speed=Speed(per_output=2)),
-    *(
-        Kernel(kernel_name("embedding", types), ("EMBEDDING_LOOKUP",), (types,), _lower_gather)
-        for types in (f"float32 by {weights}" for weights in PACKED)
-    ),
+    *by_type("embedding", "EMBEDDING_LOOKUP", _lower_gather, [f"float32 by {n}" for n in PACKED]),
     Kernel("update_slice", ("DYNAMIC_UPDATE_SLICE",), (ANY,), _lower_update),
     Kernel("one_hot", ("ONE_HOT",), (ANY,), _lower_one_hot, speed=Speed(per_output=6)),
-    *(
-        Kernel(
-            kernel_name("top_k", types),
-            ("TOPK_V2",),
-            (types,),
-            _lower_top_k,
-            speed=Speed(per_input=15),
-        )
-        for types in indexing.OPERATORS["TOPK_V2"].signatures
-    ),
+    *by_type("top_k", "TOPK_V2", _lower_top_k, speed=Speed(per_input=15)),
 )

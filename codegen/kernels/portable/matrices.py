@@ -7,8 +7,8 @@ import numpy as np
 
 from codegen.ir import DType, Op
 from codegen.ir.row_layouts import Rowwise
-from codegen.kernels.naming import kernel_name
 from codegen.kernels.nests.broadcast import merge_dimensions
+from codegen.kernels.portable.family import by_type
 from codegen.kernels.portable.linear import SPEED, scaling, split_scaling
 from codegen.kernels.portable.whole import whole_lowering
 from codegen.kernels.protocol import Constant, Kernel, Lowering, Rule
@@ -77,28 +77,8 @@ _SUMS_FIT = Rule(
 
 KERNELS = (
     Kernel("hadamard_f32", (HADAMARD_ROTATION,), ("float32",), _lower_rotation),
-    *(
-        Kernel(
-            kernel_name("matmul", types),
-            ("BATCH_MATMUL",),
-            (types,),
-            _lower_matmul,
-            (_SUMS_FIT,),
-            speed=SPEED,
-        )
-        for types in BATCH_MATMUL.signatures
-    ),
-    *(
-        Kernel(kernel_name("cumsum", t), ("CUMSUM",), (t,), _lower_cumsum)
-        for t in CUMSUM.signatures
-    ),
-    *(
-        Kernel(
-            kernel_name("normalise", t),
-            ("L2_NORMALIZATION", "LOG_SOFTMAX"),
-            (t,),
-            _lower_normalisation,
-        )
-        for t in ("float32", "int8")
-    ),
+    *by_type("matmul", "BATCH_MATMUL", _lower_matmul, rules=(_SUMS_FIT,), speed=SPEED),
+    *by_type("cumsum", "CUMSUM", _lower_cumsum),
+    *by_type("normalise", "L2_NORMALIZATION", _lower_normalisation),
+    *by_type("normalise", "LOG_SOFTMAX", _lower_normalisation),
 )

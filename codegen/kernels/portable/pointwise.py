@@ -9,6 +9,7 @@ from codegen.ir import DType, Op, Shape
 from codegen.ir.row_layouts import Rowwise
 from codegen.kernels.naming import kernel_name
 from codegen.kernels.nests.broadcast import merge_dimensions
+from codegen.kernels.portable.family import by_type
 from codegen.kernels.portable.lookups import BYTES
 from codegen.kernels.protocol import Constant, Kernel, Lowering, Speed
 from codegen.ops import curves, pointwise, unary
@@ -97,10 +98,8 @@ KERNELS = (
         if types not in BYTES
     ),
     *(
-        Kernel(
-            kernel_name(kind, types), (kind,), (types,), _lower_pointwise, speed=Speed(per_output=8)
-        )
-        for kind, operator in pointwise.OPERATORS.items()
-        for types in operator.signatures
+        kernel
+        for kind in pointwise.OPERATORS
+        for kernel in by_type(kind, kind, _lower_pointwise, speed=Speed(per_output=8))
     ),
 )

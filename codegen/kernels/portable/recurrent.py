@@ -3,7 +3,7 @@
 import numpy as np
 
 from codegen.ir import Op
-from codegen.kernels.naming import kernel_name
+from codegen.kernels.portable.family import by_type
 from codegen.kernels.portable.linear import SPEED
 from codegen.kernels.portable.whole import whole_lowering
 from codegen.kernels.protocol import Constant, Kernel, Lowering, Speed
@@ -53,18 +53,6 @@ def _lower_shift(op: Op) -> Lowering:
 KERNELS = (
     Kernel("shift_in", (SHIFT_IN,), (ANY,), _lower_shift, speed=Speed(per_output=1)),
     Kernel("assign", ("ASSIGN_VARIABLE",), (ANY,), _lower_assignment, speed=Speed(per_output=1)),
-    *(
-        Kernel(kernel_name("svdf", t), ("SVDF",), (t,), _lower_svdf, speed=SPEED)
-        for t in SVDF.signatures
-    ),
-    *(
-        Kernel(
-            kernel_name("lstm", t),
-            ("UNIDIRECTIONAL_SEQUENCE_LSTM",),
-            (t,),
-            _lower_lstm,
-            speed=SPEED,
-        )
-        for t in LSTM.signatures
-    ),
+    *by_type("svdf", "SVDF", _lower_svdf, speed=SPEED),
+    *by_type("lstm", "UNIDIRECTIONAL_SEQUENCE_LSTM", _lower_lstm, speed=SPEED),
 )

@@ -10,7 +10,7 @@ import numpy as np
 from codegen.ir import Array, DType, Op
 from codegen.ir.geometry import Axis
 from codegen.ir.row_layouts import Resampled
-from codegen.kernels.naming import kernel_name
+from codegen.kernels.portable.family import by_type
 from codegen.kernels.portable.linear import SPEED, weighted_parts
 from codegen.kernels.protocol import Constant, Kernel, Lowering, Speed
 from codegen.ops import remapping
@@ -128,20 +128,6 @@ KERNELS = (
     Kernel(
         "remap", tuple(remapping.OPERATORS), (ANY,), _lower_remapping, speed=Speed(per_output=3)
     ),
-    *(
-        Kernel(
-            kernel_name("resize_bilinear", types), ("RESIZE_BILINEAR",), (types,), _lower_bilinear
-        )
-        for types in RESIZE_BILINEAR.signatures
-    ),
-    *(
-        Kernel(
-            kernel_name("transpose_conv", types),
-            ("TRANSPOSE_CONV",),
-            (types,),
-            _lower_transpose_conv,
-            speed=SPEED,
-        )
-        for types in TRANSPOSE_CONV.signatures
-    ),
+    *by_type("resize_bilinear", "RESIZE_BILINEAR", _lower_bilinear),
+    *by_type("transpose_conv", "TRANSPOSE_CONV", _lower_transpose_conv, speed=SPEED),
 )
