@@ -1,62 +1,14 @@
 """What each operator means. One module holds one family, and lists it in `OPERATORS`."""
 
 from collections.abc import Mapping, Sequence
+from importlib import import_module
+from pkgutil import iter_modules
+from types import MappingProxyType
 
 import numpy as np
 
 from codegen.ir import Array, Op, Tensor
-from codegen.ops import (
-    binary,
-    control,
-    detection,
-    dynamic_range,
-    fourier,
-    indexing,
-    joining,
-    linear,
-    matrices,
-    pointwise,
-    pooling,
-    quantize,
-    recurrent,
-    reductions,
-    remapping,
-    selection,
-    shape_arithmetic,
-    signal,
-    softmax,
-    table,
-    unary,
-    upsampling,
-    views,
-)
 from codegen.ops.base import Operator, State
-
-BUILT_IN: Mapping[str, Operator] = {
-    **binary.OPERATORS,
-    **control.OPERATORS,
-    **detection.OPERATORS,
-    **dynamic_range.OPERATORS,
-    **fourier.OPERATORS,
-    **indexing.OPERATORS,
-    **joining.OPERATORS,
-    **linear.OPERATORS,
-    **matrices.OPERATORS,
-    **pointwise.OPERATORS,
-    **pooling.OPERATORS,
-    **quantize.OPERATORS,
-    **recurrent.OPERATORS,
-    **reductions.OPERATORS,
-    **remapping.OPERATORS,
-    **selection.OPERATORS,
-    **shape_arithmetic.OPERATORS,
-    **signal.OPERATORS,
-    **softmax.OPERATORS,
-    **table.OPERATORS,
-    **unary.OPERATORS,
-    **upsampling.OPERATORS,
-    **views.OPERATORS,
-}
 
 
 def find_operator(op: Op) -> Operator | None:
@@ -89,3 +41,10 @@ def evaluate(op: Op, inputs: Sequence[Array], state: State | None = None) -> Arr
 def is_free_view(op: Op) -> bool:
     """Whether a layer needs no code, because its output and inputs share memory."""
     return operator_of(op).is_view if op.shares is None else op.shares
+
+
+# Last, since some of the modules use the functions above.
+_MODULES = [import_module(f"{__name__}.{found.name}") for found in iter_modules(__path__)]
+BUILT_IN: Mapping[str, Operator] = MappingProxyType(
+    {kind: op for module in _MODULES for kind, op in getattr(module, "OPERATORS", {}).items()}
+)

@@ -12,16 +12,9 @@ from codegen.ir import Array, Attributes, Op
 from codegen.ops import linear
 from codegen.ops.base import KeepsShape, Operator, alike
 from codegen.ops.fixed_point import round_half_away
-from codegen.ops.matrices import BATCH_MATMUL, MatmulAttributes
-from codegen.ops.upsampling import TRANSPOSE_CONV
+from codegen.ops.matrices import MatmulAttributes
 
 ROUND_TO_INT8 = "ROUND_TO_INT8"
-
-_WEIGHTED: dict[str, Operator] = {
-    **linear.OPERATORS,
-    "BATCH_MATMUL": BATCH_MATMUL,
-    "TRANSPOSE_CONV": TRANSPOSE_CONV,
-}
 
 
 class RoundingAttributes(Attributes):
@@ -34,16 +27,17 @@ def rounded_input(op: Op) -> int:
     return 2 if op.kind == "TRANSPOSE_CONV" else 0
 
 
-def input_rounding(op: Op) -> RoundingAttributes | None:
+def input_rounding(op: Op, operator: Operator) -> RoundingAttributes | None:
     """The rounding that a layer needs before it, if any."""
-    operator = None if op.custom or len(op.outputs) != 1 else _WEIGHTED.get(op.kind)
+    own = op.attributes
     if (
-        operator is None
+        not isinstance(own, linear.LinearAttributes | MatmulAttributes)
+        or len(op.outputs) != 1
         or not (operator.signature(op) or "").startswith("float32 by")
         or not all(op.input(position).shape for position in (rounded_input(op), 1))
     ):
         return None
-    own, weights = op.attributes, op.input(1)
+    weights = op.input(1)
     if isinstance(own, linear.DenseAttributes):
         asymmetric = own.asymmetric_inputs or weights.block > 0
         return RoundingAttributes(depth=weights.shape[-1], asymmetric=asymmetric)

@@ -36,7 +36,7 @@ def expanded(op: Op, numbering: Numbering) -> Iterator[Op]:
         for part, output in enumerate(op.outputs):
             index = numbering.index() if part else op.index
             yield replace(op, index=index, outputs=(output,), part=part, parts=len(op.outputs))
-    elif rounding := dynamic_range.input_rounding(op):
+    elif operator and (rounding := dynamic_range.input_rounding(op, operator)):
         inputs, position = list(op.inputs), dynamic_range.rounded_input(op)
         source = op.input(position)
         inputs[position] = rounded = numbering.tensor(replace(source, name="", data=None))

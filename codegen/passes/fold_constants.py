@@ -2,12 +2,9 @@
 
 from dataclasses import replace
 
-from codegen.ir import Graph, Op
+from codegen.ir import Graph
 
 
 def fold_constants(graph: Graph) -> Graph:
-    return replace(graph, ops=tuple(op for op in graph.ops if not _is_folded(op)))
-
-
-def _is_folded(op: Op) -> bool:
-    return bool(op.outputs) and all(tensor.is_constant for tensor in op.outputs)
+    folded = {op for op in graph.ops if op.outputs and all(t.is_constant for t in op.outputs)}
+    return replace(graph, ops=tuple(op for op in graph.ops if op not in folded))

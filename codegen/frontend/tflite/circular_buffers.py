@@ -27,9 +27,8 @@ def expand_circular_buffers(model: Graph) -> Graph:
     writer = _Writer(model, {op.index: period for op, period in periods.items()})
     outputs = [slots.get(tensor.id, tensor) for tensor in model.outputs]
     ops = writer.expanded([op.reading(slots) for op in model.ops], outputs)
-    start = _layer(
-        writer.numbering.index(), "CALL_ONCE", (), (), **writer.calling(init=writer.starts)
-    )
+    init = Graph((), (), tuple(writer.first_values))
+    start = _layer(writer.numbering.index(), "CALL_ONCE", (), (), **writer.calling(init=init))
     subgraphs = tuple(writer.subgraphs)
     return replace(model, outputs=tuple(outputs), ops=(start, *ops), subgraphs=subgraphs)
 
@@ -71,11 +70,7 @@ class _Writer:
     def __init__(self, model: Graph, periods: dict[int, int]) -> None:
         self.numbering, self.subgraphs = Numbering(model), list(model.subgraphs)
         self._periods = periods
-        self._first_values: list[Op] = []
-
-    @property
-    def starts(self) -> Graph:
-        return Graph((), (), tuple(self._first_values))
+        self.first_values: list[Op] = []
 
     def calling(self, **roles: Graph) -> dict[str, int]:
         options = {}
@@ -154,7 +149,7 @@ class _Writer:
             else ()
         )
         first = np.broadcast_to(np.array(like.zero_point).astype(dtype), shape)
-        self._first_values += (naming, self._assignment(handle, replace(value, data=first)))
+        self.first_values += (naming, self._assignment(handle, replace(value, data=first)))
         return [naming, self.numbering.layer("READ_VARIABLE", [handle], value)], handle, value
 
     def _assignment(self, handle: Tensor, value: Tensor) -> Op:

@@ -150,8 +150,7 @@ class _Reader:
         inputs = (None if i == _ABSENT else self._tensor(i) for i in indices)
         outputs = map(self._tensor, _vector(operator.OutputsAsNumpy()))
         op = Op(index, kind, tuple(inputs), tuple(outputs), custom=custom)
-        options = (schema.custom_options if custom else schema.builtin_options)(operator)
-        return with_options(op, options, self._plugins)
+        return with_options(op, schema.stored_options(operator, custom), self._plugins)
 
     def _read_tensor(self, index: int) -> Tensor:
         _check_index("tensor", index, self._subgraph.TensorsLength())

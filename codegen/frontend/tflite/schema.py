@@ -59,8 +59,10 @@ def _printable(name: bytes | None) -> str:
     return (name or b"").decode(errors="replace").encode("unicode_escape").decode()
 
 
-def builtin_options(operator: Any) -> dict[str, Any]:
+def stored_options(operator: Any, custom: bool) -> dict[str, Any]:
     """An operator's options under their names in the schema, with vectors as tuples."""
+    if custom:
+        return _flexible_options(operator.CustomOptionsAsNumpy())
     if operator.BuiltinOptions2Type() == tflite.BuiltinOptions2.StableHLOCompositeOptions:
         return _composite_options(operator.BuiltinOptions2())
     table = operator.BuiltinOptions()
@@ -90,10 +92,6 @@ def _composite_options(table: Any) -> dict[str, Any]:
         "decomposition_subgraph_index": options.DecompositionSubgraphIndex(),
         "attributes": _flexible_options(options.CompositeAttributesAsNumpy()),
     }
-
-
-def custom_options(operator: Any) -> dict[str, Any]:
-    return _flexible_options(operator.CustomOptionsAsNumpy())
 
 
 def _flexible_options(vector: Any) -> dict[str, Any]:

@@ -6,11 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from codegen.ir import DType, Op
-from codegen.ir.row_layouts import Rowwise
 from codegen.kernels.nests.broadcast import merge_dimensions
 from codegen.kernels.portable.family import by_type
 from codegen.kernels.portable.linear import SPEED, scaling, split_scaling
-from codegen.kernels.portable.whole import whole_lowering
+from codegen.kernels.portable.whole import row_lowering, whole_lowering
 from codegen.kernels.protocol import Constant, Kernel, Lowering, Rule
 from codegen.ops.curves import LOG_TERMS
 from codegen.ops.matrices import (
@@ -40,34 +39,23 @@ def _lower_matmul(op: Op) -> Lowering:
 
 
 def _lower_rotation(op: Op) -> Lowering:
-    size, inputs = RotationAttributes.of(op).rotation_size, {"in": op.input(0)}
-    layout = Rowwise.uniform(op.output.count // size, size)
-    return Lowering("portable/hadamard.c.j2", layout, inputs, in_place=frozenset(inputs))
+    return row_lowering(op, "hadamard", RotationAttributes.of(op).rotation_size)
 
 
 def _lower_cumsum(op: Op) -> Lowering:
     length, *rest = op.output.shape[CUMSUM.axis(op) :]
-    width = length * math.prod(rest)
-    layout = Rowwise.uniform(op.output.count // width, width)
-    multiplier = total_multiplier(op) if op.output.is_quantised else None
-    parameters = {"length": length, "inner": width // length, "multiplier": multiplier}
-    return Lowering("portable/cumsum.c.j2", layout, {"in": op.input(0)}, parameters)
+    inner, multiplier = math.prod(rest), total_multiplier(op) if op.output.is_quantised else None
+    parameters = {"length": length, "inner": inner, "multiplier": multiplier}
+    return row_lowering(op, "cumsum", length * inner, in_place=False, **parameters)
 
 
 def _lower_normalisation(op: Op) -> Lowering:
-    depth, inputs = op.output.shape[-1], {"in": op.input(0)}
-    layout = Rowwise.uniform(op.output.count // depth, depth)
-    template = f"portable/normalise{'_s8' * op.output.is_quantised}.c.j2"
-    lowering = Lowering(template, layout, inputs, in_place=frozenset(inputs))
+    depth, name = op.output.shape[-1], f"normalise{'_s8' * op.output.is_quantised}"
     if not op.output.is_quantised or op.kind != "LOG_SOFTMAX":
-        return lowering
+        return row_lowering(op, name, depth)
     table = Constant("exps", log_softmax_table(op).astype(np.int32))
-    parameters = {
-        "table_size": table.data.size,
-        "multiplier": difference_multiplier(op),
-        "terms": LOG_TERMS,
-    }
-    return replace(lowering, parameters=parameters, constants=(table,))
+    size, gain = table.data.size, difference_multiplier(op)
+    return row_lowering(op, name, depth, table, table_size=size, multiplier=gain, terms=LOG_TERMS)
 
 
 _SUMS_FIT = Rule(

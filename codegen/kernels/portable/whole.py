@@ -1,4 +1,4 @@
-"""A lowering for kernels that cannot be sliced."""
+"""Lowerings for kernels that take whole tensors, or whole rows."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -25,3 +25,12 @@ def whole_lowering(
     layout = Rowwise(1, op.output.count, tuple((tensor.count, True) for tensor in inputs.values()))
     state = operator_of(op).initial_state(op)
     return Lowering(template, layout, inputs, parameters, (*stored, *tables), state=state, **fields)
+
+
+def row_lowering(
+    op: Op, name: str, width: int, /, *tables: Constant, in_place: bool = True, **parameters: object
+) -> Lowering:
+    """For `portable/NAME.c.j2`, which makes each row of `width` outputs from that of one input."""
+    layout, inputs = Rowwise.uniform(op.output.count // width, width), {"in": op.input(0)}
+    overlaid = frozenset(inputs if in_place else ())
+    return Lowering(f"portable/{name}.c.j2", layout, inputs, parameters, tables, in_place=overlaid)
