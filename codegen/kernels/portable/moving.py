@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from codegen.ir import Op
 from codegen.ir.geometry import Axis
 from codegen.ir.row_layouts import Padded, Rowwise, Strided
+from codegen.kernels.portable.whole import split_operands
 from codegen.kernels.protocol import Constant, Kernel, Lowering, Speed
 from codegen.ops import selection
 from codegen.ops.base import ANY
@@ -59,12 +60,7 @@ def _lower_concatenation(op: Op) -> Lowering:
     rows = operator.rows(op)
     parts = {f"in_{position}": tensor for position, tensor in enumerate(op.present_inputs)}
     widths = {name: tensor.count // rows for name, tensor in parts.items()}
-    inputs = {name: tensor for name, tensor in parts.items() if not tensor.is_constant}
-    constants = tuple(
-        Constant(name, tensor.value, "rows", widths[name], tensor.nbytes)
-        for name, tensor in parts.items()
-        if tensor.is_constant
-    )
+    inputs, constants = split_operands(parts, widths)
     tables = {n: table for n, t in parts.items() if (table := operator.table(op, t)) is not None}
     constants += tuple(Constant(f"{name}_table", table) for name, table in tables.items())
     layout = Rowwise(rows, op.output.count // rows, tuple((widths[n], False) for n in inputs))

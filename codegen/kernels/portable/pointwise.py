@@ -11,6 +11,7 @@ from codegen.kernels.naming import kernel_name
 from codegen.kernels.nests.broadcast import merge_dimensions
 from codegen.kernels.portable.family import by_type
 from codegen.kernels.portable.lookups import BYTES
+from codegen.kernels.portable.whole import split_operands
 from codegen.kernels.protocol import Constant, Kernel, Lowering, Speed
 from codegen.ops import curves, pointwise, unary
 from codegen.ops.activation import output_clamp
@@ -23,17 +24,10 @@ def _lower(
 ) -> Lowering:
     tensors = {f"in_{position}": tensor for position, tensor in enumerate(op.present_inputs)}
     counts, strides = merge_dimensions(op.output.shape, *shapes)
-    inputs, constants, widths, literals = {}, list(tables), [], {}
-    for (name, tensor), steps in zip(tensors.items(), strides, strict=True):
-        if not tensor.is_constant:
-            inputs[name] = tensor
-            widths.append((steps[0] or tensor.count, not steps[0]))
-        elif tensor.count == 1:
-            literals[name] = tensor.value.flat[0]
-        else:
-            constants.append(
-                Constant(name, tensor.value, "rows" if steps[0] else None, steps[0], tensor.nbytes)
-            )
+    steps = {name: own[0] for name, own in zip(tensors, strides, strict=True)}
+    literals = {n: t.value.flat[0] for n, t in tensors.items() if t.is_constant and t.count == 1}
+    inputs, stored = split_operands({n: t for n, t in tensors.items() if n not in literals}, steps)
+    widths = ((steps[name] or tensor.count, not steps[name]) for name, tensor in inputs.items())
     parameters.update(
         counts=counts,
         operands=list(zip(tensors, tensors.values(), strides, strict=True)),
@@ -47,7 +41,7 @@ def _lower(
         Rowwise(counts[0], math.prod(counts[1:]), tuple(widths)),
         inputs,
         parameters,
-        tuple(constants),
+        (*tables, *stored),
         can_fail=bool(parameters["can_fail"]),
         in_place=frozenset(name for name, t in inputs.items() if t.count == op.output.count),
     )

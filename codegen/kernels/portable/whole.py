@@ -9,6 +9,18 @@ from codegen.kernels.protocol import Constant, Lowering
 from codegen.ops import operator_of
 
 
+def split_operands(
+    operands: Mapping[str, Tensor], widths: Mapping[str, int]
+) -> tuple[dict[str, Tensor], tuple[Constant, ...]]:
+    """Those read at run time, and the constants. One with a width is sliced by rows of that."""
+    inputs = {name: tensor for name, tensor in operands.items() if not tensor.is_constant}
+    return inputs, tuple(
+        Constant(name, t.value, "rows" if widths.get(name) else None, widths.get(name, 0), t.nbytes)
+        for name, t in operands.items()
+        if t.is_constant
+    )
+
+
 def whole_lowering(
     op: Op,
     template: str,
@@ -18,10 +30,7 @@ def whole_lowering(
     **fields: Any,
 ) -> Lowering:
     """One call takes the layer's state, and all of each operand, be it a constant or not."""
-    inputs = {name: tensor for name, tensor in operands.items() if not tensor.is_constant}
-    stored = (
-        Constant(n, t.value, model_bytes=t.nbytes) for n, t in operands.items() if t.is_constant
-    )
+    inputs, stored = split_operands(operands, {})
     layout = Rowwise(1, op.output.count, tuple((tensor.count, True) for tensor in inputs.values()))
     state = operator_of(op).initial_state(op)
     return Lowering(template, layout, inputs, parameters, (*stored, *tables), state=state, **fields)
