@@ -1,7 +1,7 @@
 """What every operator declares."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -56,6 +56,11 @@ class Signature:
 def alike(inputs: int, *names: str) -> dict[str, Signature]:
     """Signatures whose inputs and output all have one type."""
     return {name: Signature((spelled(name),) * inputs, spelled(name)) for name in names}
+
+
+def by_first(names: Iterable[str], *others: str, output: str = "") -> dict[str, Signature]:
+    """Signatures that differ in their first input's type, which by default is the output's."""
+    return {name: Signature((spelled(name), *others), output or spelled(name)) for name in names}
 
 
 class Alias(NamedTuple):

@@ -16,9 +16,11 @@ from codegen.ops.base import (
     Moving,
     Operator,
     Signature,
+    by_first,
     same_type_obstacles,
     spelled,
 )
+from codegen.ops.binary import QUANTISED
 from codegen.ops.views import AxisAttributes, normalised_axis, one_number
 from codegen.support.errors import BadLayer, Obstacle
 
@@ -202,10 +204,7 @@ class OneHot(Operator):
 class TopK(Operator):
     """Part 0 is the values, and part 1 their indices. Of equal values, the first comes first."""
 
-    signatures = {
-        name: Signature((spelled(name), INDEX), ANY)
-        for name in ("float32", "int8", "uint8", "int16", "int32", "int64")
-    }
+    signatures = by_first(("float32", *QUANTISED, "int32", "int64"), INDEX, output=ANY)
     constant_inputs = {1: "k"}
     has_parts = True
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from codegen.ir import Array, Attributes, DType, Op, Shape, format_shape
 from codegen.ops.activation import output_clamp
-from codegen.ops.base import Operator, Signature, alike, spelled
+from codegen.ops.base import Operator, Signature, alike, by_first, spelled
 from codegen.ops.binary import broadcast_shape
 from codegen.ops.curves import inverse_square_root, logarithm_q5
 from codegen.ops.fixed_point import rescale, rescale_wide, rounding_shift, wrap32
@@ -96,10 +96,7 @@ class CumulativeAttributes(Attributes):
 
 class CumulativeSum(Operator):
     attribute_class = CumulativeAttributes
-    signatures = {
-        name: Signature((spelled(name), "int32"), spelled(name))
-        for name in ("float32", "int8", "int32", "int64")
-    }
+    signatures = by_first(("float32", "int8", "int32", "int64"), "int32")
     constant_inputs = {1: "axis"}
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:

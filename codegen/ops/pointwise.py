@@ -10,7 +10,7 @@ import numpy as np
 
 from codegen.ir import Array, DType, Op, Shape
 from codegen.ops.activation import Fused, output_clamp
-from codegen.ops.base import ANY, Operator, Signature, alike, spelled, type_name
+from codegen.ops.base import ANY, Operator, Signature, alike, by_first, spelled, type_name
 from codegen.ops.binary import Scaling, Term, broadcast_shape, common_term
 from codegen.ops.curves import one_over_one_plus
 from codegen.ops.fixed_point import Multiplier, multiply_high, rescale, rounding_shift
@@ -203,10 +203,7 @@ _COMPARISONS = {
     "LESS": np.less,
     "LESS_EQUAL": np.less_equal,
 }
-_PRELU = {
-    **alike(2, "float32", "int8"),
-    "int16": Signature((spelled("int16"), spelled("int8")), spelled("int16")),
-}
+_PRELU = alike(2, "float32", "int8") | by_first(["int16"], spelled("int8"))
 
 OPERATORS: dict[str, Pointwise] = {
     **{kind: Comparison(function, _COMPARED) for kind, function in _COMPARISONS.items()},

@@ -1,7 +1,7 @@
 """QUANTIZE and DEQUANTIZE."""
 
 from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from itertools import product
 
 import numpy as np
 
@@ -20,19 +20,13 @@ def requantize_multiplier(op: Op) -> Multiplier:
 
 
 class Quantize(KeepsShape):
-    FROM_FLOAT: ClassVar = {
-        f"float32 to {to}": Signature(("float32",), f"quantised {to}") for to in INTEGERS
-    }
-    FROM_INTEGER: ClassVar = {
-        f"{source} to {to}": Signature((f"quantised {source}",), f"quantised {to}")
-        for source in INTEGERS
-        for to in INTEGERS
-    } | {
+    signatures = {
         f"{source} to {to}": Signature((spelled(source),), spelled(to))
-        for narrow in ("int8", "int16")
-        for source, to in ((narrow, "int32"), ("int32", narrow))
+        for source, to in (
+            *product(("float32", *INTEGERS), INTEGERS),
+            *(pair for n in ("int8", "int16") for pair in ((n, "int32"), ("int32", n))),
+        )
     }
-    signatures = FROM_FLOAT | FROM_INTEGER
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
         if op.input(0).dtype is not DType.FLOAT32:

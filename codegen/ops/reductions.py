@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from codegen.ir import Array, Attributes, Op, Shape
-from codegen.ops.base import INDEX, Operator, Signature, spelled
+from codegen.ops.base import INDEX, Operator, by_first
 from codegen.ops.fixed_point import Multiplier, rescale, wrap32
 from codegen.ops.scales import multiplier_obstacles, same_scale_obstacles
 from codegen.ops.views import normalised_axis
@@ -23,7 +23,7 @@ class Reduction(Operator):
     def __init__(self, function: Callable[[Array], Array], *types: str, output: str = "") -> None:
         """`function` reduces the first axis of a matrix."""
         self.function = function
-        self.signatures = {n: Signature((spelled(n), INDEX), output or spelled(n)) for n in types}
+        self.signatures = by_first(types, INDEX, output=output)
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
         yield from same_scale_obstacles(op, [op.input(0)])

@@ -11,12 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from codegen.ir import Array, Attributes, Op, Shape, format_shape
 from codegen.ops.base import ANY, INDEX, Alias, Moving, Signature
 from codegen.ops.sliding import require_rank
-from codegen.ops.views import (
-    AxisAttributes,
-    normalised_axis,
-    numbers,
-    one_number,
-)
+from codegen.ops.views import AxisAttributes, normalised_axis, numbers, one_number
 from codegen.support.errors import BadLayer
 
 

@@ -43,12 +43,12 @@ def exp_table(op: Op) -> Array:
 
 
 def _difference_scale(op: Op) -> float:
-    return _gain(op) * float(2**_DIFFERENCE_FRACTION_BITS)
+    return input_gain(op) * float(2**_DIFFERENCE_FRACTION_BITS)
 
 
 def wide_multiplier(op: Op) -> Multiplier:
     """Takes a difference of int16 inputs to the steps of the first of `wide_tables`."""
-    return Multiplier.of(_gain(op) / (10 / 65535))
+    return Multiplier.of(input_gain(op) / (10 / 65535))
 
 
 @cache
@@ -58,7 +58,7 @@ def wide_tables() -> tuple[Array, Array]:
     return exps, table_16(lambda x: 1 / (1 + x.astype(np.float32)), 1 / 65535, -32768, 2 / 65535)
 
 
-def _gain(op: Op) -> float:
+def input_gain(op: Op) -> float:
     return beta(op) * op.input(0).scale
 
 
@@ -91,7 +91,7 @@ class Softmax(Operator):
                     f"zero point {zero}"
                 )
             if is_wide:
-                yield from multiplier_obstacles(op, _gain(op) / (10 / 65535), 2.0**14)
+                yield from multiplier_obstacles(op, input_gain(op) / (10 / 65535), 2.0**14)
             elif _difference_scale(op) <= 1:
                 yield Obstacle("its input scale is too small for 8-bit SOFTMAX", RECALIBRATE)
 

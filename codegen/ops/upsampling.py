@@ -8,7 +8,7 @@ import numpy as np
 
 from codegen.ir import Array, DType, Op, Shape, format_shape
 from codegen.ir.geometry import Window
-from codegen.ops.base import Operator, Signature, spelled
+from codegen.ops.base import Operator, Signature, by_first, spelled
 from codegen.ops.fixed_point import rounding_shift
 from codegen.ops.linear import Convolution, ConvolutionAttributes, channel_mismatch
 from codegen.ops.remapping import ResizeAttributes, resize_ratio, resized_shape
@@ -88,9 +88,7 @@ class Blend(NamedTuple):
 
 class ResizeBilinear(Operator):
     attribute_class = ResizeAttributes
-    signatures = {
-        n: Signature((spelled(n), "int32"), spelled(n)) for n in ("float32", "int8", "int16")
-    }
+    signatures = by_first(("float32", "int8", "int16"), "int32")
     constant_inputs = {1: "size"}
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:

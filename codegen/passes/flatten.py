@@ -253,10 +253,8 @@ class Flattener:
             return argument
         return self._numbering.tensor(replace(argument, data=None))
 
-    def _calling(
-        self, callee: Callee, arguments: Sequence[Tensor], results: Sequence[Tensor]
-    ) -> Op:
-        return Op(self._numbering.index(), "call", tuple(arguments), tuple(results), callee)
+    def _calling(self, callee: Callee, given: list[Tensor], results: list[Tensor]) -> Op:
+        return Op(self._numbering.index(), "call", tuple(given), tuple(results), callee)
 
     def _apart(
         self, op: Op, inputs: list[Tensor], outputs: list[Tensor], calls: Sequence[Op], depth: int
