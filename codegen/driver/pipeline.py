@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from codegen.ir import Graph
-from codegen.kernels.portable.control import FRAME_BYTES
 from codegen.kernels.protocol import Choice, Kernel
 from codegen.kernels.registry import backends_for
 from codegen.kernels.select import Selector
-from codegen.passes.expand_circular_buffers import expand_circular_buffers
+from codegen.ops.control import Frame
 from codegen.passes.expand_layers import Numbering
 from codegen.passes.infer_shapes import Inference, infer_shapes
 from codegen.passes.name_layers import Labeller
@@ -23,7 +22,7 @@ from codegen.target.options import Options
 def analyse(model: Graph, options: Options, plugins: Sequence[Kernel] = ()) -> Analysis:
     progress.now("Checking the layers")
     selector = Selector(backends_for(options), plugins, options.goal)
-    model = expand_circular_buffers(set_input_shapes(model, options.input_shapes))
+    model = set_input_shapes(model, options.input_shapes)
     inference = infer_shapes(model, options.rounding)
     labeller = Labeller(op.label for op in inference.graph.all_ops)
     return _analysed(inference, options, selector, labeller)
@@ -46,7 +45,7 @@ def _analysed(
             )
             obstacles += tuple(obstacle for part in parts for obstacle in part.obstacles)
             size = 0 if obstacles else max(part.plan.total_size for part in parts)
-            op = replace(op, options={**op.options, FRAME_BYTES: size})
+            op = replace(op, attributes=Frame(frame_bytes=size))
         ops.append(op)
     unplanned = {op.index for op in ops if op.bodies and op.index not in bodies}
     sound = (op for op in ops if op.index not in inference.faulty and op.index not in unplanned)

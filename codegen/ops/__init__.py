@@ -1,68 +1,33 @@
 """What each operator means. One module holds one family, and lists it in `OPERATORS`."""
 
 from collections.abc import Mapping, Sequence
+from importlib import import_module
+from pkgutil import iter_modules
+from types import MappingProxyType
 
 import numpy as np
 
-from codegen.ir import Array, Op
-from codegen.ops import (
-    binary,
-    control,
-    detection,
-    dynamic_range,
-    fourier,
-    indexing,
-    joining,
-    linear,
-    matrices,
-    pointwise,
-    pooling,
-    quantize,
-    recurrent,
-    reductions,
-    remapping,
-    selection,
-    shape_arithmetic,
-    signal,
-    softmax,
-    table,
-    unary,
-    upsampling,
-    views,
-)
+from codegen.ir import Array, Op, Tensor
 from codegen.ops.base import Operator, State
 
-BUILT_IN: Mapping[str, Operator] = {
-    **binary.OPERATORS,
-    **control.OPERATORS,
-    **detection.OPERATORS,
-    **dynamic_range.OPERATORS,
-    **fourier.OPERATORS,
-    **indexing.OPERATORS,
-    **joining.OPERATORS,
-    **linear.OPERATORS,
-    **matrices.OPERATORS,
-    **pointwise.OPERATORS,
-    **pooling.OPERATORS,
-    **quantize.OPERATORS,
-    **recurrent.OPERATORS,
-    **reductions.OPERATORS,
-    **remapping.OPERATORS,
-    **selection.OPERATORS,
-    **shape_arithmetic.OPERATORS,
-    **signal.OPERATORS,
-    **softmax.OPERATORS,
-    **table.OPERATORS,
-    **unary.OPERATORS,
-    **upsampling.OPERATORS,
-    **views.OPERATORS,
-}
-# With those of any plug-ins.
-OPERATORS = dict(BUILT_IN)
+
+def find_operator(op: Op) -> Operator | None:
+    """A custom operator never gets the meaning of a builtin that has the same name."""
+    if isinstance(op.plugin, Operator):
+        return op.plugin
+    operator = BUILT_IN.get(op.kind)
+    return operator if operator and (operator.is_custom or not op.custom) else None
 
 
 def operator_of(op: Op) -> Operator:
-    return OPERATORS[op.kind]
+    """Of a layer that has been checked."""
+    operator = find_operator(op)
+    assert operator is not None
+    return operator
+
+
+def values_of(tensors: Sequence[Tensor], known: Mapping[int, Array]) -> list[Array]:
+    return [t.value if t.is_constant else known[t.id] for t in tensors]
 
 
 def evaluate(op: Op, inputs: Sequence[Array], state: State | None = None) -> Array:
@@ -75,4 +40,11 @@ def evaluate(op: Op, inputs: Sequence[Array], state: State | None = None) -> Arr
 
 def is_free_view(op: Op) -> bool:
     """Whether a layer needs no code, because its output and inputs share memory."""
-    return bool(op.options.get(views.SHARES, operator_of(op).is_view))
+    return operator_of(op).is_view if op.shares is None else op.shares
+
+
+# Last, since some of the modules use the functions above.
+_MODULES = [import_module(f"{__name__}.{found.name}") for found in iter_modules(__path__)]
+BUILT_IN: Mapping[str, Operator] = MappingProxyType(
+    {kind: op for module in _MODULES for kind, op in getattr(module, "OPERATORS", {}).items()}
+)

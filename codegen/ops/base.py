@@ -1,11 +1,11 @@
 """What every operator declares."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from codegen.ir import Array, Op, Shape, Tensor
+from codegen.ir import Array, Attributes, Op, Shape, Tensor
 from codegen.support.errors import Obstacle
 
 ANY = "any"
@@ -58,6 +58,11 @@ def alike(inputs: int, *names: str) -> dict[str, Signature]:
     return {name: Signature((spelled(name),) * inputs, spelled(name)) for name in names}
 
 
+def by_first(names: Iterable[str], *others: str, output: str = "") -> dict[str, Signature]:
+    """Signatures that differ in their first input's type, which by default is the output's."""
+    return {name: Signature((spelled(name), *others), output or spelled(name)) for name in names}
+
+
 class Alias(NamedTuple):
     """`part` has the same bytes as `whole` has from `offset` on."""
 
@@ -73,6 +78,7 @@ class Operator(ABC):
     """
 
     signatures: Mapping[str, Signature]
+    attribute_class: ClassVar[type[Attributes]] = Attributes
     # The output is the first input's bytes under another shape.
     is_view: ClassVar[bool] = False
     # A file's layer has several outputs, and each becomes a layer of its own.
@@ -96,7 +102,7 @@ class Operator(ABC):
         return next((name for name, types in self.signatures.items() if types.matches(op)), None)
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        """What is wrong with the options or the quantisation, whatever the shapes."""
+        """What is wrong with the attributes or the quantisation, whatever the shapes."""
         yield from ()
 
     @abstractmethod
@@ -128,6 +134,37 @@ class Operator(ABC):
     def aliases(self, op: Op) -> Sequence[Alias]:
         """How its tensors could share memory so that it needs no code. Empty if they cannot."""
         return ()
+
+
+class KeepsShape(Operator):
+    """The output has the first input's shape."""
+
+    def output_shape(self, op: Op) -> Shape:
+        return op.input(0).shape
+
+
+class Prepared(Operator):
+    """A pass makes its layers, with their shapes and types already right."""
+
+    signatures: Mapping[str, Signature] = {ANY: Signature((ANY,), ANY)}
+
+    def output_shape(self, op: Op) -> Shape:
+        return op.output.shape
+
+
+class Moving(Operator):
+    """The output's values are those of one input, the source."""
+
+    signatures: Mapping[str, Signature] = {ANY: Signature((ANY,), ANY)}
+    source: ClassVar[int] = 0
+
+    def obstacles(self, op: Op) -> Iterator[Obstacle]:
+        yield from same_type_obstacles(op, op.input(self.source))
+
+
+def same_type_obstacles(op: Op, source: Tensor) -> Iterator[Obstacle]:
+    if source.dtype is not op.output.dtype:
+        yield Obstacle(f"{op.kind} cannot turn {source.dtype} into {op.output.dtype}")
 
 
 class Stateful(Operator):

@@ -8,9 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from codegen.ir import Array, DType, Op, Shape, format_shape
-from codegen.ops.base import ANY, INDEX, PACKED, Alias, Operator, Signature, spelled
-from codegen.ops.selection import PART
-from codegen.ops.views import normalised_axis, one_number, same_type_obstacles
+from codegen.ops.base import (
+    ANY,
+    INDEX,
+    PACKED,
+    Alias,
+    Moving,
+    Operator,
+    Signature,
+    by_first,
+    same_type_obstacles,
+    spelled,
+)
+from codegen.ops.binary import QUANTISED
+from codegen.ops.views import AxisAttributes, normalised_axis, one_number
 from codegen.support.errors import BadLayer, Obstacle
 
 
@@ -24,12 +35,10 @@ class Lookup(NamedTuple):
     picks: int
 
 
-class Gathering(Operator):
-    # Which input is the data. The other is the indices.
-    source = 0
+class Gathering(Moving):
+    """The input that is not the source holds the indices."""
 
-    def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        yield from same_type_obstacles(op, op.input(self.source))
+    signatures = {ANY: Signature((ANY, INDEX), ANY)}
 
     def scales(self, op: Op) -> Array | None:
         """If the values are int8 and the output is float."""
@@ -66,15 +75,18 @@ class Gathering(Operator):
         return np.transpose(positions), np.asarray(valid)
 
 
+class GatherAttributes(AxisAttributes):
+    # Leading axes that the data and the indices have in common.
+    shared_axes: int = 0
+
+
 class Gather(Gathering):
-    signatures = {ANY: Signature((ANY, INDEX), ANY)}
+    attribute_class = GatherAttributes
 
     def _axes(self, op: Op) -> tuple[int, int]:
         shape, indices = op.input(self.source).shape, op.input(1 - self.source).shape
-        axis, shared = (
-            normalised_axis(op.options.get("axis", 0), len(shape)),
-            op.options.get("batch_dims", 0),
-        )
+        own = GatherAttributes.of(op)
+        axis, shared = normalised_axis(own.axis, len(shape)), own.shared_axes
         shared += len(indices) * (shared < 0)
         if not 0 <= shared <= min(axis, len(indices)) or shape[:shared] != indices[:shared]:
             raise BadLayer(f"its indices do not fit {format_shape(shape)}")
@@ -127,8 +139,6 @@ class EmbeddingLookup(Gather):
 
 
 class GatherNd(Gathering):
-    signatures = {ANY: Signature((ANY, INDEX), ANY)}
-
     def output_shape(self, op: Op) -> Shape:
         shape, indices = op.input(0).shape, op.input(1).shape
         if not indices or indices[-1] > len(shape):
@@ -168,6 +178,7 @@ class UpdateSlice(Operator):
 
 
 class OneHot(Operator):
+    attribute_class = AxisAttributes
     signatures = {ANY: Signature((INDEX, "int32", ANY, ANY), ANY)}
     constant_inputs = {1: "depth", 2: "on value", 3: "off value"}
 
@@ -178,7 +189,7 @@ class OneHot(Operator):
                 yield Obstacle("ONE_HOT needs one real value for on, and one for off")
 
     def axis(self, op: Op) -> int:
-        return normalised_axis(op.options.get("axis", 0), len(op.input(0).shape) + 1)
+        return normalised_axis(AxisAttributes.of(op).axis, len(op.input(0).shape) + 1)
 
     def output_shape(self, op: Op) -> Shape:
         shape, axis = op.input(0).shape, self.axis(op)
@@ -193,15 +204,12 @@ class OneHot(Operator):
 class TopK(Operator):
     """Part 0 is the values, and part 1 their indices. Of equal values, the first comes first."""
 
-    signatures = {
-        name: Signature((spelled(name), INDEX), ANY)
-        for name in ("float32", "int8", "uint8", "int16", "int32", "int64")
-    }
+    signatures = by_first(("float32", *QUANTISED, "int32", "int64"), INDEX, output=ANY)
     constant_inputs = {1: "k"}
     has_parts = True
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        if op.options[PART] == 0:
+        if op.part == 0:
             yield from same_type_obstacles(op, op.input(0))
         elif not op.output.dtype.is_integer or op.output.dtype.size < 4:
             yield Obstacle("TOPK_V2's indices must be int32 or int64")
@@ -216,7 +224,7 @@ class TopK(Operator):
         values = inputs[0]
         falling = -values if values.dtype.kind == "f" else ~values
         order = np.argsort(falling, axis=-1, kind="stable")[..., : op.output.shape[-1]]
-        return order if op.options[PART] else np.take_along_axis(values, order, axis=-1)
+        return order if op.part else np.take_along_axis(values, order, axis=-1)
 
 
 GATHERS: dict[str, Gathering] = {

@@ -1,13 +1,13 @@
 """QUANTIZE and DEQUANTIZE."""
 
 from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from itertools import product
 
 import numpy as np
 
-from codegen.ir import Array, DType, Op, Shape
+from codegen.ir import Array, DType, Op
 from codegen.ops.activation import Clamp
-from codegen.ops.base import PACKED, Operator, Signature, spelled
+from codegen.ops.base import PACKED, KeepsShape, Signature, spelled
 from codegen.ops.fixed_point import Multiplier, rescale, round_half_away
 from codegen.ops.scales import multiplier_obstacles, quantization_obstacles
 from codegen.support.errors import Obstacle
@@ -19,25 +19,14 @@ def requantize_multiplier(op: Op) -> Multiplier:
     return Multiplier.of(op.input(0).scale / op.output.scale)
 
 
-class _Conversion(Operator):
-    def output_shape(self, op: Op) -> Shape:
-        return op.input(0).shape
-
-
-class Quantize(_Conversion):
-    FROM_FLOAT: ClassVar = {
-        f"float32 to {to}": Signature(("float32",), f"quantised {to}") for to in INTEGERS
-    }
-    FROM_INTEGER: ClassVar = {
-        f"{source} to {to}": Signature((f"quantised {source}",), f"quantised {to}")
-        for source in INTEGERS
-        for to in INTEGERS
-    } | {
+class Quantize(KeepsShape):
+    signatures = {
         f"{source} to {to}": Signature((spelled(source),), spelled(to))
-        for narrow in ("int8", "int16")
-        for source, to in ((narrow, "int32"), ("int32", narrow))
+        for source, to in (
+            *product(("float32", *INTEGERS), INTEGERS),
+            *(pair for n in ("int8", "int16") for pair in ((n, "int32"), ("int32", n))),
+        )
     }
-    signatures = FROM_FLOAT | FROM_INTEGER
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
         if op.input(0).dtype is not DType.FLOAT32:
@@ -69,7 +58,7 @@ def quantize(real: Array, scale: float, zero_point: int, dtype: DType) -> Array:
     return np.asarray(round_half_away(bounded) + zero_point, dtype.numpy)
 
 
-class Dequantize(_Conversion):
+class Dequantize(KeepsShape):
     signatures = {
         **{name: Signature((f"quantised {name}",), "float32") for name in (*INTEGERS, *PACKED)},
         "float16": Signature(("float16",), "float32"),

@@ -2,23 +2,20 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from codegen.ir import Array, Op, Shape, format_shape
-from codegen.ops.base import ANY, INDEX, Operator, Signature
+from codegen.ir import Array, Attributes, Op, Shape, format_shape
+from codegen.ops.base import ANY, INDEX, Moving, Signature
 from codegen.ops.fixed_point import round_half_away
 from codegen.ops.sliding import require_rank
-from codegen.ops.views import numbers, same_type_obstacles
+from codegen.ops.views import margins_of, numbers
 from codegen.support import limits
-from codegen.support.errors import BadLayer, Obstacle
+from codegen.support.errors import BadLayer
 
 
-class Remapping(Operator):
-    def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        yield from same_type_obstacles(op, op.input(0))
-
+class Remapping(Moving):
     @abstractmethod
     def remap(self, op: Op, values: Array, filler: int) -> Array:
         """`filler` goes wherever the output has no value of the input."""
@@ -32,38 +29,37 @@ class Remapping(Operator):
         return self.remap(op, np.arange(source.count, dtype=np.int32).reshape(source.shape), -1)
 
 
-def _margins(op: Op, position: int, count: int) -> list[list[int]]:
-    margins = op.input(position).value
-    if margins.shape != (count, 2) or (margins < 0).any():
-        raise BadLayer(f"its margins do not fit {format_shape(op.input(0).shape)}")
-    return list(margins.tolist())
+class MirrorAttributes(Attributes):
+    repeats_edge: bool = False
 
 
 class MirrorPad(Remapping):
+    attribute_class = MirrorAttributes
     signatures = {ANY: Signature((ANY, INDEX), ANY)}
     constant_inputs = {1: "padding"}
 
     def output_shape(self, op: Op) -> Shape:
         shape = op.input(0).shape
-        pairs = list(zip(shape, _margins(op, 1, len(shape)), strict=True))
-        if any(max(margin) > size - (not op.options.get("mode")) for size, margin in pairs):
+        pairs = list(zip(shape, margins_of(op, 1, len(shape)), strict=True))
+        skipped = not MirrorAttributes.of(op).repeats_edge
+        if any(max(margin) > size - skipped for size, margin in pairs):
             raise BadLayer(f"its padding is too wide to mirror {format_shape(shape)}")
         return tuple(size + sum(margin) for size, margin in pairs)
 
     def remap(self, op: Op, values: Array, filler: int) -> Array:
-        margins = op.input(1).value
-        return np.pad(values, margins, "symmetric" if op.options.get("mode") else "reflect")
+        margins, repeats = op.input(1).value, MirrorAttributes.of(op).repeats_edge
+        return np.pad(values, margins, "symmetric" if repeats else "reflect")
 
 
 class _Blocks(Remapping):
     signatures = {ANY: Signature((ANY, INDEX, INDEX), ANY)}
     constant_inputs = {1: "block shape", 2: "margins"}
 
-    def blocks(self, op: Op) -> tuple[list[int], list[list[int]]]:
+    def blocks(self, op: Op) -> tuple[list[int], list[tuple[int, int]]]:
         blocks, shape = numbers(op, 1), op.input(0).shape
         if not 0 < len(blocks) < len(shape) or min(blocks) < 1:
             raise BadLayer(f"its blocks do not fit {format_shape(shape)}")
-        return blocks, _margins(op, 2, len(blocks))
+        return blocks, margins_of(op, 2, len(blocks))
 
 
 class SpaceToBatch(_Blocks):
@@ -76,7 +72,7 @@ class SpaceToBatch(_Blocks):
 
     def remap(self, op: Op, values: Array, filler: int) -> Array:
         blocks, margins = self.blocks(op)
-        widths = [[0, 0], *margins, *[[0, 0]] * (values.ndim - len(blocks) - 1)]
+        widths = [(0, 0), *margins, *[(0, 0)] * (values.ndim - len(blocks) - 1)]
         padded = np.pad(values, widths, constant_values=filler)
         phases = [
             padded[:, *(slice(at, None, block) for at, block in zip(phase, blocks, strict=True))]
@@ -104,6 +100,13 @@ class BatchToSpace(_Blocks):
         return joined[:, *(slice(a, n - b) for n, (a, b) in zip(sizes, crops, strict=True))]
 
 
+class ResizeAttributes(Attributes):
+    """Whether the corner pixels of the two images coincide, and whether pixels lie at halves."""
+
+    by_corners: bool = False
+    by_centres: bool = False
+
+
 def resized_shape(op: Op) -> Shape:
     batch, _, _, channels = require_rank(op.input(0), 4, "input")
     sizes = numbers(op, 1)
@@ -115,11 +118,12 @@ def resized_shape(op: Op) -> Shape:
 def resize_ratio(op: Op, axis: int) -> tuple[int, int]:
     """Input pixels, and the output pixels that they span."""
     before, after = op.input(0).shape[axis], op.output.shape[axis]
-    corners = bool(op.options.get("align_corners")) and after > 1
+    corners = ResizeAttributes.of(op).by_corners and after > 1
     return before - corners, after - corners
 
 
 class ResizeNearest(Remapping):
+    attribute_class = ResizeAttributes
     signatures = {ANY: Signature((ANY, "int32"), ANY)}
     constant_inputs = {1: "size"}
 
@@ -129,9 +133,9 @@ class ResizeNearest(Remapping):
     def remap(self, op: Op, values: Array, filler: int) -> Array:
         for axis in (1, 2):
             centres = np.arange(op.output.shape[axis], dtype=np.float32)
-            centres += 0.5 * bool(op.options.get("half_pixel_centers"))
+            centres += 0.5 * ResizeAttributes.of(op).by_centres
             places = centres * np.divide(*resize_ratio(op, axis), dtype=np.float32)
-            nearest = (round_half_away if op.options.get("align_corners") else np.floor)(places)
+            nearest = (round_half_away if ResizeAttributes.of(op).by_corners else np.floor)(places)
             values = values.take(nearest.astype(int), axis, mode="clip")
         return values
 

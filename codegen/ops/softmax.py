@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from codegen.ir import Array, DType, Op, Shape
+from codegen.ir import Array, Attributes, DType, Op, Shape
 from codegen.ops.base import Operator, Signature, alike, spelled
 from codegen.ops.curves import exp_of_negative, look_up_16, one_over_one_plus, table_16
 from codegen.ops.fixed_point import INT32_MAX, Multiplier, multiply_high, rescale, rounding_shift
@@ -22,8 +22,12 @@ _SUM_INTEGER_BITS = 12
 _SUM_OF_ALL_ZEROS = 2**28
 
 
+class SoftmaxAttributes(Attributes):
+    beta: float
+
+
 def beta(op: Op) -> float:
-    return float(op.options.get("beta", op.kind == "LOG_SOFTMAX"))
+    return 1.0 if op.kind == "LOG_SOFTMAX" else float(SoftmaxAttributes.of(op).beta)
 
 
 def difference_multiplier(op: Op) -> Multiplier:
@@ -39,12 +43,12 @@ def exp_table(op: Op) -> Array:
 
 
 def _difference_scale(op: Op) -> float:
-    return _gain(op) * float(2**_DIFFERENCE_FRACTION_BITS)
+    return input_gain(op) * float(2**_DIFFERENCE_FRACTION_BITS)
 
 
 def wide_multiplier(op: Op) -> Multiplier:
     """Takes a difference of int16 inputs to the steps of the first of `wide_tables`."""
-    return Multiplier.of(_gain(op) / (10 / 65535))
+    return Multiplier.of(input_gain(op) / (10 / 65535))
 
 
 @cache
@@ -54,7 +58,7 @@ def wide_tables() -> tuple[Array, Array]:
     return exps, table_16(lambda x: 1 / (1 + x.astype(np.float32)), 1 / 65535, -32768, 2 / 65535)
 
 
-def _gain(op: Op) -> float:
+def input_gain(op: Op) -> float:
     return beta(op) * op.input(0).scale
 
 
@@ -68,6 +72,7 @@ def _wide_reference(op: Op, below_peak: Array) -> Array:
 
 
 class Softmax(Operator):
+    attribute_class = SoftmaxAttributes
     signatures = {
         **alike(1, "float32", "int8", "uint8", "int16"),
         "int8 to int16": Signature((spelled("int8"),), spelled("int16")),
@@ -86,7 +91,7 @@ class Softmax(Operator):
                     f"zero point {zero}"
                 )
             if is_wide:
-                yield from multiplier_obstacles(op, _gain(op) / (10 / 65535), 2.0**14)
+                yield from multiplier_obstacles(op, input_gain(op) / (10 / 65535), 2.0**14)
             elif _difference_scale(op) <= 1:
                 yield Obstacle("its input scale is too small for 8-bit SOFTMAX", RECALIBRATE)
 

@@ -1,17 +1,29 @@
 """Operators that change a shape and move no data."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from codegen.ir import Array, Op, Shape, Tensor, format_shape
-from codegen.ops.base import ANY, INDEX, Alias, Operator, Signature, State, Stateful
-from codegen.support.errors import BadLayer, Obstacle
+from codegen.ir import Array, Attributes, Op, Shape, format_shape
+from codegen.ops.base import (
+    ANY,
+    INDEX,
+    Alias,
+    KeepsShape,
+    Moving,
+    Prepared,
+    Signature,
+    State,
+    Stateful,
+)
+from codegen.support.errors import BadLayer
 
-# An option that lite2c sets to say whether a layer's `aliases` take the place of its code.
-SHARES = "shares"
 SHIFT_IN = "SHIFT_IN"
+
+
+class AxisAttributes(Attributes):
+    axis: int = 0
 
 
 def normalised_axis(axis: int, rank: int) -> int:
@@ -31,16 +43,16 @@ def one_number(op: Op, position: int, role: str) -> int:
     return numbers(op, position)[0]
 
 
-def same_type_obstacles(op: Op, source: Tensor) -> Iterator[Obstacle]:
-    if source.dtype is not op.output.dtype:
-        yield Obstacle(f"{op.kind} cannot turn {source.dtype} into {op.output.dtype}")
+def margins_of(op: Op, position: int, count: int) -> list[tuple[int, int]]:
+    """The values of a constant input that has a pair for each axis: before it, and after it."""
+    margins = op.input(position).value
+    if margins.shape != (count, 2) or (margins < 0).any():
+        raise BadLayer(f"its padding does not fit {format_shape(op.input(0).shape)}")
+    return [(before, after) for before, after in margins.tolist()]
 
 
-class View(Operator):
+class View(Moving):
     is_view = True
-
-    def obstacles(self, op: Op) -> Iterator[Obstacle]:
-        yield from same_type_obstacles(op, op.input(0))
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
         return inputs[0]
@@ -49,7 +61,13 @@ class View(Operator):
         return (Alias(op.output, op.input(0), 0),)
 
 
+class ReshapeAttributes(Attributes):
+    # Used if no input gives it.
+    shape: Shape | None = None
+
+
 class Reshape(View):
+    attribute_class = ReshapeAttributes
     signatures = {ANY: Signature((ANY, INDEX), ANY, optional=1)}
     constant_inputs = {1: "new shape"}
 
@@ -68,20 +86,22 @@ class Reshape(View):
         tensor = op.optional_input(1)
         if tensor is not None and len(tensor.shape) == 1:
             return tuple(tensor.value.tolist())
-        option: Shape | None = op.options.get("new_shape")
-        if option is None:
-            # Nothing else says what the shape is.
-            return op.output.shape
-        # Early converters wrote a scalar as [0].
-        return () if option == (0,) else option
+        shape = ReshapeAttributes.of(op).shape
+        # If nothing else says what the shape is, the stored one stands.
+        return op.output.shape if shape is None else shape
+
+
+class SqueezeAttributes(Attributes):
+    # If there are none, every axis of size 1 goes.
+    squeezed: tuple[int, ...] = ()
 
 
 class Squeeze(View):
-    signatures = {ANY: Signature((ANY,), ANY)}
+    attribute_class = SqueezeAttributes
 
     def output_shape(self, op: Op) -> Shape:
         shape = op.input(0).shape
-        named = {normalised_axis(a, len(shape)) for a in op.options.get("squeeze_dims") or ()}
+        named = {normalised_axis(a, len(shape)) for a in SqueezeAttributes.of(op).squeezed}
         axes = named or {axis for axis, size in enumerate(shape) if size == 1}
         if any(shape[axis] != 1 for axis in axes):
             raise BadLayer(f"it removes a dimension of {format_shape(shape)} that is not 1")
@@ -98,22 +118,12 @@ class ExpandDims(View):
         return *shape[:axis], 1, *shape[axis:]
 
 
-class ReadVariable(View):
+class ReadVariable(View, KeepsShape):
     """Flattening has replaced its handle with the variable's current value."""
 
-    signatures = {ANY: Signature((ANY,), ANY)}
 
-    def output_shape(self, op: Op) -> Shape:
-        return op.input(0).shape
-
-
-class AssignVariable(Stateful):
+class AssignVariable(Prepared, Stateful):
     """Flattening leaves one for each variable. Its output is the variable in the next run."""
-
-    signatures = {ANY: Signature((ANY,), ANY)}
-
-    def output_shape(self, op: Op) -> Shape:
-        return op.output.shape
 
     def initial_state(self, op: Op) -> State:
         return {}
@@ -122,14 +132,11 @@ class AssignVariable(Stateful):
         return inputs[0]
 
 
-class ShiftIn(Operator):
+class ShiftIn(KeepsShape):
     """Drops a variable's oldest values, and appends new ones."""
 
     signatures = {ANY: Signature((ANY, ANY), ANY)}
     is_internal = True
-
-    def output_shape(self, op: Op) -> Shape:
-        return op.input(0).shape
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
         return np.append(inputs[0].reshape(-1)[inputs[1].size :], inputs[1])

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from codegen.kernels.backend import Backend
 from codegen.kernels.registry import PORTABLE
-from codegen.ops import OPERATORS
+from codegen.ops import BUILT_IN
 from codegen.report.model import FORMAT, Report
 from codegen.target import builtin_targets, load_target
 
@@ -26,7 +26,7 @@ def targets_report() -> Report:
 
 def ops_report(backends: Mapping[str, Backend]) -> Report:
     ops = []
-    for name, operator in sorted(OPERATORS.items()):
+    for name, operator in sorted(BUILT_IN.items()):
         if operator.is_internal:
             continue
         kernels = [

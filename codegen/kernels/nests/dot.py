@@ -8,7 +8,7 @@ from codegen.kernels.nests.microkernel import Microkernel
 from codegen.kernels.nests.windows import window_of
 from codegen.kernels.portable import linear, matrices, recurrent
 from codegen.kernels.protocol import Kernel, Lowering, Rule, Scratch
-from codegen.ops.matrices import BATCH_MATMUL
+from codegen.ops.matrices import BATCH_MATMUL, MatmulAttributes
 
 _SHORTEST = 8
 
@@ -27,7 +27,7 @@ def dot(micro: Microkernel) -> Iterator[Kernel]:
 
 def _lower_matmul(op: Op) -> Lowering:
     lowering = matrices.lower_matmul(op)
-    if not op.options.get("adj_y"):
+    if not MatmulAttributes.of(op).transposes_b:
         column = Scratch("column", op.input(1).dtype, BATCH_MATMUL.sides(op)[1])
         lowering = replace(lowering, scratch=(column,))
     return lowering
@@ -35,7 +35,7 @@ def _lower_matmul(op: Op) -> Lowering:
 
 def _depth(op: Op) -> int:
     if op.kind == "BATCH_MATMUL":
-        return 0 if op.options.get("adj_x") else BATCH_MATMUL.sides(op)[1]
+        return 0 if MatmulAttributes.of(op).transposes_a else BATCH_MATMUL.sides(op)[1]
     window = window_of(op)
     return window.depth * (
         window.columns.kernel if window.groups == window.columns.dilation == 1 else 1

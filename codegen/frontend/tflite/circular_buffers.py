@@ -4,10 +4,12 @@ One with a period of n lets the layers after it run on every nth run only. They 
 of an IF, and the other gives the outputs that they last had.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from codegen.frontend.tflite.options import with_options
 from codegen.ir import DType, Graph, Op, Tensor
 from codegen.passes.expand_layers import Numbering
 from codegen.support import limits
@@ -25,7 +27,8 @@ def expand_circular_buffers(model: Graph) -> Graph:
     writer = _Writer(model, {op.index: period for op, period in periods.items()})
     outputs = [slots.get(tensor.id, tensor) for tensor in model.outputs]
     ops = writer.expanded([op.reading(slots) for op in model.ops], outputs)
-    start = Op(writer.numbering.index(), "CALL_ONCE", (), (), writer.calling(init=writer.starts))
+    init = Graph((), (), tuple(writer.first_values))
+    start = _layer(writer.numbering.index(), "CALL_ONCE", (), (), **writer.calling(init=init))
     subgraphs = tuple(writer.subgraphs)
     return replace(model, outputs=tuple(outputs), ops=(start, *ops), subgraphs=subgraphs)
 
@@ -57,15 +60,17 @@ def _fits(op: Op) -> bool:
     )
 
 
+def _layer(
+    index: int, kind: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], **options: object
+) -> Op:
+    return with_options(Op(index, kind, tuple(inputs), tuple(outputs)), options, {})
+
+
 class _Writer:
     def __init__(self, model: Graph, periods: dict[int, int]) -> None:
         self.numbering, self.subgraphs = Numbering(model), list(model.subgraphs)
         self._periods = periods
-        self._first_values: list[Op] = []
-
-    @property
-    def starts(self) -> Graph:
-        return Graph((), (), tuple(self._first_values))
+        self.first_values: list[Op] = []
 
     def calling(self, **roles: Graph) -> dict[str, int]:
         options = {}
@@ -95,7 +100,7 @@ class _Writer:
         return [
             *ops,
             self.numbering.layer("RESHAPE", op.present_inputs, newest),
-            Op(op.index, "CONCATENATION", (history, newest), (window,), {"axis": 1}),
+            _layer(op.index, "CONCATENATION", (history, newest), (window,), axis=1),
             self.numbering.layer(
                 "SLICE", [window, self._int(0, 1, 0, 0), self._int(*older.shape)], kept
             ),
@@ -127,12 +132,14 @@ class _Writer:
             "else": Graph(arguments, tuple(held), tuple(resting)),
         }
         index = self.numbering.index()
-        return [*ops, Op(index, "IF", (due, *arguments), tuple(results), self.calling(**branches))]
+        return [*ops, _layer(index, "IF", (due, *arguments), results, **self.calling(**branches))]
 
     def _variable(self, name: str, like: Tensor) -> tuple[list[Op], Tensor, Tensor]:
         """Layers that read a new variable, which starts at the zero point, and their outputs."""
         handle = self.numbering.tensor(Tensor(0, "", DType.RESOURCE, ()))
-        naming = self.numbering.layer("VAR_HANDLE", [], handle, shared_name=name.encode())
+        naming = _layer(
+            self.numbering.index(), "VAR_HANDLE", [], [handle], shared_name=name.encode()
+        )
         value = self.numbering.tensor(replace(like, name="", data=None))
         # A layer's checks come later, and refuse a type or a shape that this passes over.
         dtype = like.dtype.numpy if like.dtype.has_array else np.uint8
@@ -142,12 +149,11 @@ class _Writer:
             else ()
         )
         first = np.broadcast_to(np.array(like.zero_point).astype(dtype), shape)
-        self._first_values += (naming, self._assignment(handle, replace(value, data=first)))
+        self.first_values += (naming, self._assignment(handle, replace(value, data=first)))
         return [naming, self.numbering.layer("READ_VARIABLE", [handle], value)], handle, value
 
     def _assignment(self, handle: Tensor, value: Tensor) -> Op:
-        return Op(self.numbering.index(), "ASSIGN_VARIABLE", (handle, value), ())
+        return _layer(self.numbering.index(), "ASSIGN_VARIABLE", (handle, value), ())
 
     def _int(self, *values: int) -> Tensor:
-        data = np.array(values, np.int32)
-        return self.numbering.tensor(Tensor(0, "", DType.INT32, data.shape, data=data))
+        return self.numbering.constant(np.array(values, np.int32))
