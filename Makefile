@@ -42,7 +42,7 @@ bench: $(VENV)/installed
 	$(BIN)/python benchmarks/speed.py $(BENCH_FLAGS)
 
 bench-memory: $(VENV)/installed
-	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/memory.py $(BENCH_FLAGS)
 
 vendor-libs:
 	PYTHON=$(PYTHON) tools/install-vendor-libs.sh

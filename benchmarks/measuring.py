@@ -1,6 +1,7 @@
 """What the benchmarks share. They need the model corpus in ../shared."""
 
 import json
+import re
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+PAGE = Path(__file__).resolve().parents[1] / "docs/performance.md"
 
 
 def lite2c(command: str, model: str, *options: str) -> Any:
@@ -21,8 +23,13 @@ def baselines(name: str) -> Any:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    print(f"| {' | '.join(headings)} |\n|---|{'--:|' * (len(headings) - 1)}")
+    """With --record, it also takes the place of the page's table that has these headings."""
+    head = f"| {' | '.join(headings)} |\n"
+    table = f"{head}|---|{'--:|' * (len(headings) - 1)}\n"
     for row in rows:
         cells = (f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row)
-        print(f"| {' | '.join(cells)} |", flush=True)
-    print()
+        table += f"| {' | '.join(cells)} |\n"
+    print(table, flush=True)
+    if "--record" in sys.argv:
+        old = re.compile(rf"^{re.escape(head)}(\|.*\n)*", re.MULTILINE)
+        PAGE.write_text(old.sub(table, PAGE.read_text(encoding="utf-8")), encoding="utf-8")

@@ -1,6 +1,6 @@
 """Prints instructions and flash beside TFLite Micro's, and each layer's share.
 
-With --record, it also rewrites the counts that CI holds every change to, and the chart.
+With --record, it also rewrites the counts that CI holds every change to, the chart and the page.
 """
 
 import json
@@ -101,9 +101,16 @@ def main() -> None:
     networks = [row for row in rows if row["macs"]]
     for target in COLOURS:
         print_core(target, [row for row in rows if row["target"] == target])
-        own = (row for row in networks if row["target"] == target)
-        share = geometric_mean(row["ours"]["flash_bytes"] / row["flash_bytes"] for row in own)
-        print(f"Flash over TFLM's, geometric mean of the networks: {share:.2f}\n")
+    shares = {
+        target: [
+            r["ours"]["flash_bytes"] / r["flash_bytes"] for r in networks if r["target"] == target
+        ]
+        for target in COLOURS
+    }
+    print_table(
+        ("Target", "Flash over TFLM's, as the networks' geometric mean"),
+        ((f"`{target}`", f"{geometric_mean(own):.2f}") for target, own in shares.items()),
+    )
     print_variants()
     if "--record" in sys.argv:
         counts = {f"{r['target']} {r['model']}": r["ours"]["instructions"] for r in rows}

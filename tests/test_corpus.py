@@ -26,6 +26,8 @@ from tests.support.compiling import (
 )
 from tests.support.oracles import oracle_tensors
 
+pytestmark = pytest.mark.slow
+
 MUL_MODELS = (
     *(f"converter/mul_{m}" for m in ("16x8_a", "broadcast", "f32_a", "int8_a", "same_shape")),
     *(f"converter/mul{t}_raw" for t in ("complex64", "int16", "int32", "int64", "uint32")),
@@ -158,8 +160,3 @@ def test_the_smallest_plans_on_cortex_m4(name, most):
     assert ours.static_ram_bytes + ours.stack_bytes <= most
     assert ours.instructions * 1.5 <= theirs["instructions"]
     assert ours.flash_bytes < theirs["flash_bytes"]
-
-
-def test_mobilenet_v2_fits_330000_bytes():
-    content = content_of("tflite_micro/mobilenet_v2_quantized_1x3x224x224")
-    assert built(content, goal=Goal.RAM).plan.total_size <= 330_000

@@ -21,6 +21,8 @@ from tests.support.compiling import (
     xyz,
 )
 
+pytestmark = pytest.mark.slow
+
 on_each_board = pytest.mark.parametrize(
     ("target", "memory"),
     [*((target, None) for target in ARC_TARGETS), ("arc-emsdp", SMALL_BANKS)],

@@ -8,6 +8,8 @@ from codegen.harness.bench import bench
 from tests.support import corpus
 from tests.support.compiling import built, need_tools
 
+pytestmark = pytest.mark.slow
+
 RECORDED = json.loads((corpus.ROOT / "benchmarks/instructions.json").read_text())
 
 # How many times fewer instructions than TFLite Micro: for each model, and the exceptions.

@@ -131,6 +131,8 @@ class Op:
     # A lower-case C identifier, unique in the graph.
     label: str = ""
     rounding: Rounding = Rounding.TFLM
+    # Whether its code may depend on the values of its constants.
+    specialises: bool = True
     # Earlier layers of the user's model whose work this one has taken over.
     absorbed: tuple["Op", ...] = ()
     # Of a WHILE, one turn, and of an IF, both branches. `ops/control.py` gives their ends.

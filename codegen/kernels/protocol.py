@@ -26,6 +26,9 @@ class Rule:
     holds: Callable[[Op], bool]
 
 
+SPECIALISES = Rule("leave to fit its code to the weights' values", lambda op: op.specialises)
+
+
 @dataclass(frozen=True, eq=False)
 class Constant:
     """An array in flash that the kernel's function takes as the parameter `name`."""

@@ -1,7 +1,7 @@
 """The passes, in order. A back end puts its own between `FIRST` and `LAST`."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from codegen.ir import Graph, Op
@@ -45,6 +45,10 @@ def run_passes(passes: Iterable[Pass], context: Context) -> Graph:
     return graph
 
 
+def _generalised(graph: Graph, _: Context) -> Graph:
+    return replace(graph, ops=tuple(replace(op, specialises=False) for op in graph.ops))
+
+
 _PRUNE = Pass(lambda graph, _: remove_dead_layers(graph))
 FIRST = (
     Pass(lambda graph, _: fold_constants(graph)),
@@ -59,10 +63,14 @@ FOR_SPEED = (
     Pass(lambda graph, c: split_transpose_convolutions(graph, c.numbering, c.labeller)),
     Pass(lambda graph, c: fuse_tables(graph, c.numbering)),
     _PRUNE,
-    Pass(lambda graph, c: drop_channels(graph, c.source), lambda o: not o.keep_channels),
+    Pass(
+        lambda graph, c: drop_channels(graph, c.source),
+        lambda o: o.specialises and not o.keep_channels,
+    ),
 )
 LAST = (
     Pass(lambda graph, c: separate_outputs(graph, c.options.keep_io, c.numbering, c.labeller)),
     Pass(lambda graph, _: make_views(order_layers(graph))),
     Pass(lambda graph, c: place_assignments(graph, c.numbering, c.labeller)),
+    Pass(_generalised, lambda options: not options.specialises),
 )

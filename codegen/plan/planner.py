@@ -37,8 +37,8 @@ class Planner:
 
     def plan(self) -> Plan:
         goal, first = self._options.goal, self._drafts(self._banks)
-        if goal is Goal.SPEED and self._options.ram is None and self._excess(self._default) <= 0:
-            return self._default.finished()
+        if goal is Goal.SPEED and self._options.ram is None and self._excess(self.default) <= 0:
+            return self.default.finished()
         if goal is not Goal.RAM and self._excess(first.fastest) <= 0:
             return first.fastest.finished()
         tried = list(self._tries())
@@ -61,7 +61,7 @@ class Planner:
         return [(draft.size, draft.cycles) for draft in drafts]
 
     @cached_property
-    def _default(self) -> Draft:
+    def default(self) -> Draft:
         """Banks are used only to do no worse than without them, in cycles and in main memory."""
         drafts = self._drafts(self._banks)
         if not self._banks.names or self._needs_banks:

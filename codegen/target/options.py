@@ -35,6 +35,8 @@ class Options:
     keep_io: bool = False
     # Whether channels that make no difference are still computed.
     keep_channels: bool = False
+    # Whether code may depend on the values of weights, as dropped channels and short rescales do.
+    specialises: bool = True
     # A back end to try before, and in place of, the target's own.
     kernels: str | None = None
     # A vendor's library that the user has built, for running the C. These do not change the C.

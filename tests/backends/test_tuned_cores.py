@@ -113,7 +113,9 @@ def corners():
 @on_each_core
 def test_corners_stay_on_the_fast_path(target):
     compiled = assert_verifies(model(*corners()), target)
-    assert all(b != "portable" or name.endswith("blocked") for b, name in kernels(compiled))
+    own = (*compiled.options.target.backends, "portable")[0]
+    assert {backend for backend, _ in kernels(compiled)} == {own}
+    assert own != "portable" or all(name.endswith("blocked") for _, name in kernels(compiled))
 
 
 @pytest.mark.parametrize(

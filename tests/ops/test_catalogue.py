@@ -25,6 +25,27 @@ _WRONG_IN_TFLM = {("SPACE_TO_BATCH_ND", "int8"), ("GREATER", "int16")}
 # Both runtimes give junk for small quotients, so these have a test of their own.
 _SHIFTS_TOO_FAR = {("DIV", "int8"), ("DIV", "int16")}
 _NOT_IN_LITERT = {("SQUARED_DIFFERENCE", "int16"), ("UNIDIRECTIONAL_SEQUENCE_LSTM", "int16")}
+# By type: the kinds that it refuses, always or for some options. It must run every other.
+_NOT_IN_TFLM = {
+    "bool": "CAST REDUCE_ANY SELECT SELECT_V2",
+    "float32": "CAST GELU ONE_HOT POW REDUCE_PROD RELU_0_TO_1 RELU_N1_TO_1 SELECT "
+    "SIGN TILE TOPK_V2",
+    "float32 by int8": "BATCH_MATMUL TRANSPOSE_CONV conv dense depthwise",
+    "int16": "EQUAL GELU GREATER_EQUAL LESS LESS_EQUAL NOT_EQUAL REDUCE_MAX "
+    "REDUCE_MIN RESIZE_BILINEAR SELECT SQRT",
+    "int16 by int8": "BATCH_MATMUL",
+    "int32": "ABS ADD_N ARG_MAX ARG_MIN CAST CUMSUM FLOOR_DIV FLOOR_MOD NEG "
+    "REDUCE_MAX REDUCE_MIN REDUCE_PROD SELECT SELECT_V2 SIGN SUM",
+    "int64": "CUMSUM NEG REDUCE_MAX REDUCE_MIN REDUCE_PROD SELECT SELECT_V2 SUM",
+    "int8": "EXP GELU LOG RELU_0_TO_1 RELU_N1_TO_1 SELECT SQRT TILE TOPK_V2",
+    "int8 by int4": "dense",
+    "raw int16": "CAST SELECT",
+    "raw int8": "CAST SELECT",
+    "uint8": "ARG_MAX ARG_MIN EQUAL GELU GREATER GREATER_EQUAL HARD_SWISH "
+    "LEAKY_RELU LESS LESS_EQUAL LOGISTIC MAXIMUM MEAN MINIMUM NOT_EQUAL "
+    "REDUCE_MAX REDUCE_MIN RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 SELECT "
+    "SELECT_V2 SOFTMAX SUM TANH TRANSPOSE_CONV conv dense depthwise pool",
+}
 _SHARES = 12
 
 once = settings(max_examples=max(settings().max_examples // 4, 2))
@@ -75,6 +96,7 @@ def test_the_reference_matches_tflm_or_else_litert(key, data):
     try:
         assert_reference_matches("litert" if key in _WRONG_IN_TFLM else "tflm", content, **options)
     except RuntimeError:
+        assert key[0] in _NOT_IN_TFLM.get(key[1], "").split()
         assert_reference_matches("litert", content, **options)
 
 

@@ -146,7 +146,9 @@ def test_a_cortex_m_with_tightly_coupled_memory():
     compiled = assert_verifies(NETWORK, M4_WITH_TCM)
     report = report_of(compiled)
     assert 0 < report["memory"]["tcm"] <= 1024
-    assert all(s["operands"]["weights"] == "tcm" for s in report["steps"] if s["macs"])
+    homes = [step["operands"]["weights"] for step in report["steps"] if step["macs"]]
+    # The last layer reads each of its weights once.
+    assert homes == ["tcm", "tcm", "tcm", "flash"]
     assert bench(compiled).static_ram_bytes == sum(report["memory"].values())
 
 

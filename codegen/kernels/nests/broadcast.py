@@ -66,7 +66,7 @@ def lower_binary(op: Op, template: str, prescale: bool = True, **parameters: obj
     """With `prescale`, small constant operands are stored with their term already applied."""
     tensors = op.present_inputs
     counts, strides = merge_dimensions(
-        op.output.shape, *(() if _is_uniform(tensor) else tensor.shape for tensor in tensors)
+        op.output.shape, *(() if _is_uniform(op, tensor) else tensor.shape for tensor in tensors)
     )
     scales = scaling(op) if op.output.is_quantised else None
     terms = scales.terms if scales else (None, None)
@@ -78,7 +78,7 @@ def lower_binary(op: Op, template: str, prescale: bool = True, **parameters: obj
             inputs[name] = tensor
             widths.append((width, repeated))
             operands.append(Operand(name, tensor.dtype, steps, term))
-        elif _is_uniform(tensor):
+        elif _is_uniform(op, tensor):
             value = tensor.value.reshape(-1)[:1]
             literal = term.apply(value) if term else value
             operands.append(Operand(name, tensor.dtype, steps, literal=literal[0]))
@@ -126,8 +126,8 @@ def binary(micro: Microkernel, prescale: bool = False) -> Iterator[Kernel]:
     return (micro.kernel(k, [k], types, lower, rule) for k in kinds for types in micro.types)
 
 
-def _is_uniform(tensor: Tensor) -> bool:
+def _is_uniform(op: Op, tensor: Tensor) -> bool:
     """Compares bytes, so that 0.0 differs from -0.0."""
-    if tensor.data is None:
+    if tensor.data is None or not op.specialises:
         return False
     return tensor.data.tobytes() == tensor.data.reshape(-1)[:1].tobytes() * tensor.count

@@ -8,7 +8,7 @@ import numpy as np
 
 from codegen.ir import Array, Op
 from codegen.kernels.nests.epilogue import AddBias, Epilogue, Rescale, Scale
-from codegen.kernels.protocol import Rule
+from codegen.kernels.protocol import SPECIALISES, Rule
 from codegen.ops.activation import integer_bounds
 from codegen.ops.binary import scaling
 from codegen.ops.fixed_point import INT32_MAX, multiply_high, rescale
@@ -94,6 +94,7 @@ def prepare_channels(op: Op) -> Channels | None:
 
 
 SCALING_RULES = (
+    SPECIALISES,
     Rule("TFLite Micro's rounding", lambda op: not OPERATORS[op.kind].rounds_once(op)),
     Rule(
         "multipliers below 1/2, and sums that stay clear of 32-bit overflow",

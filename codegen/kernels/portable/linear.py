@@ -38,7 +38,7 @@ def weighted_parts(op: Op, operator: Linear) -> tuple[list[Constant], dict[str, 
     if quantization and quantization.block:
         stride = filters[0].size // quantization.block
         constants.append(replace(block_scales(quantization), along="channels", stride=stride))
-    tables, shared = split_scaling(_scaling(op, operator))
+    tables, shared = split_scaling(op, _scaling(op, operator))
     return constants + tables, {
         "input_zero": op.input(0).zero_point,
         "weight_type": DType(stored.dtype.name),
@@ -54,9 +54,11 @@ def weighted_parts(op: Op, operator: Linear) -> tuple[list[Constant], dict[str, 
     }
 
 
-def split_scaling(arrays: dict[str, Array]) -> tuple[list[Constant], dict[str, object]]:
+def split_scaling(op: Op, arrays: dict[str, Array]) -> tuple[list[Constant], dict[str, object]]:
     """What is the same for every channel is written into the code, and the rest is in tables."""
-    shared = {name: values[0] for name, values in arrays.items() if (values == values[0]).all()}
+    shared = {
+        n: v[0] for n, v in arrays.items() if len(v) == 1 or (op.specialises and (v == v[0]).all())
+    }
     return [Constant(n, v, "channels", 1) for n, v in arrays.items() if n not in shared], shared
 
 
@@ -81,7 +83,8 @@ def _scaling(op: Op, operator: Linear) -> dict[str, Array]:
 
 def _sums_fit(op: Op, filters: Array) -> bool:
     magnitudes = np.abs(filters.astype(np.int16) - op.input(1).zero_point).sum(axis=(1, 2, 3))
-    return int(magnitudes.max()) * ((1 << 8 * op.output.dtype.size) - 1) <= INT32_MAX
+    largest = int(magnitudes.max()) if op.specialises else 255 * filters[0].size
+    return largest * ((1 << 8 * op.output.dtype.size) - 1) <= INT32_MAX
 
 
 SPEED = Speed(per_mac=6.5, per_output=35, per_call=50)

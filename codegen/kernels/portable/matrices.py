@@ -26,7 +26,7 @@ from codegen.ops.totals import total_multiplier
 def lower_matmul(op: Op) -> Lowering:
     shapes = (tensor.shape[:-2] for tensor in (op.output, *op.present_inputs))
     counts, strides = merge_dimensions(*shapes)
-    tables, shared = split_scaling(scaling(op) if op.input(1).is_quantised else {})
+    tables, shared = split_scaling(op, scaling(op) if op.input(1).is_quantised else {})
     parameters = {
         **dict(zip(("rows", "depth", "columns"), BATCH_MATMUL.sides(op), strict=True)),
         "counts": counts,

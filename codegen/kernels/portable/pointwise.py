@@ -25,7 +25,11 @@ def _lower(
     tensors = {f"in_{position}": tensor for position, tensor in enumerate(op.present_inputs)}
     counts, strides = merge_dimensions(op.output.shape, *shapes)
     steps = {name: own[0] for name, own in zip(tensors, strides, strict=True)}
-    literals = {n: t.value.flat[0] for n, t in tensors.items() if t.is_constant and t.count == 1}
+    literals = {
+        n: t.value.flat[0]
+        for n, t in tensors.items()
+        if t.is_constant and t.count == 1 and op.specialises
+    }
     inputs, stored = split_operands({n: t for n, t in tensors.items() if n not in literals}, steps)
     widths = ((steps[name] or tensor.count, not steps[name]) for name, tensor in inputs.items())
     parameters.update(

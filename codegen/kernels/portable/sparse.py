@@ -57,7 +57,7 @@ def _lower(op: Op) -> Lowering:
 
 
 def _stays_sparse(op: Op) -> bool:
-    if op.kind not in _KINDS or not op.input(1).is_sparse:
+    if op.kind not in _KINDS or not (op.input(1).is_sparse and op.specialises):
         return False
     operator = OPERATORS[op.kind]
     if operator.signature(op) not in _TYPES:
