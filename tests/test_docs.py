@@ -39,6 +39,7 @@ def clone(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
 def test_commands(page):
     need_tools("cortex-m4")
@@ -51,6 +52,7 @@ def test_the_python_example():
     assert "shapes_weights.c" in shell(sys.executable, "-c", example)
 
 
+@pytest.mark.slow
 def test_the_hooks(monkeypatch):
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
     shell("sh", "-c", "lite2c build")

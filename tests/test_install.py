@@ -33,6 +33,7 @@ def as_git_url(source):
     return f"git+{source.as_uri()}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("package", [as_wheel, as_git_url])
 def test_an_installed_copy_compiles_and_verifies(tmp_path, package):
     source, site = tmp_path / "source", tmp_path / "site"

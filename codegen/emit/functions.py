@@ -1,6 +1,5 @@
 """Renders each layer's C function. Layers whose code comes out the same share one."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -119,20 +118,6 @@ def _render(step: Candidate, layer_calls: Sequence[Call], **context: object) -> 
     arguments, lowering = SliceArguments(layer_calls), step.lowering
     context.update(lowering.parameters, op=step.op, slice=arguments)
     body = reindented(render(lowering.template, **context))
-    mentioned = set(re.findall(r"\w+", re.sub(r"/\*.*?\*/", "", body, flags=re.DOTALL)))
-    import os  # TEMP
-
-    if os.environ.get("ARGLOG") and (
-        bad := {
-            n
-            for n in layer_calls[0].arguments
-            if len({c.arguments[n] for c in layer_calls}) > 1
-            and (n in mentioned) != (n in arguments.parameters())
-        }
-    ):  # TEMP
-        open(os.environ["ARGLOG"], "a").write(
-            f"{lowering.template[:40]} {[(n, n in mentioned) for n in sorted(bad)]}\n"
-        )  # TEMP
     return Function(
         name=f"run_{step.op.label}",
         pointers=layer_calls[0].accesses,

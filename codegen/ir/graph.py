@@ -73,6 +73,10 @@ class Tensor:
         return self.count * self.dtype.size
 
     @property
+    def is_int4(self) -> bool:
+        return self.packed_bits == 4
+
+    @property
     def is_constant(self) -> bool:
         return self.data is not None
 

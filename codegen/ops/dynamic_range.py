@@ -45,7 +45,8 @@ def input_rounding(op: Op, operator: Operator) -> RoundingAttributes | None:
         rounding = RoundingAttributes(depth=op.input(0).shape[-1], asymmetric=own.asymmetric_inputs)
         # A transposed input's vectors are not side by side, so it is left as it is.
         return None if own.transposes_a else rounding
-    per_channel = bool(weights.quantization and weights.quantization.per_channel)
+    # LiteRT takes a list of equal scales for one scale.
+    per_channel = bool(weights.quantization and len(set(weights.quantization.scales)) > 1)
     return RoundingAttributes(depth=None, asymmetric=op.kind != "CONV_2D" or per_channel)
 
 

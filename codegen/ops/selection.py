@@ -151,7 +151,7 @@ class Fill(Broadcast):
     source = 1
 
 
-class Tile(Selection):
+class Repetition(Selection):
     signatures = {ANY: Signature((ANY, INDEX), ANY)}
     constant_inputs = {1: "multiples"}
 
@@ -252,7 +252,7 @@ OPERATORS: dict[str, Selection] = {
     "SPLIT": Split(),
     "SPLIT_V": SplitV(),
     "STRIDED_SLICE": StridedSlice(),
-    "TILE": Tile(),
+    "TILE": Repetition(),
     "TRANSPOSE": Transpose(),
     "UNPACK": Unpack(),
 }

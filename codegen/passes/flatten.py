@@ -31,7 +31,7 @@ class Callee(Attributes):
     index: int
 
 
-class Loop(Attributes):
+class LoopAttributes(Attributes):
     cond: Callee
     body: Callee
 
@@ -126,7 +126,7 @@ class Flattener:
 
     def _flatten(self, op: Op, depth: int) -> _Results:
         match own := op.attributes:
-            case Loop():
+            case LoopAttributes():
                 return (yield from self._loop(op, own, depth))
             case Branch():
                 return (yield from self._branch(op, own, depth))
@@ -182,7 +182,7 @@ class Flattener:
             handed.append(tensor)
         return handed
 
-    def _loop(self, op: Op, loop: Loop, depth: int) -> _Results:
+    def _loop(self, op: Op, loop: LoopAttributes, depth: int) -> _Results:
         carried, unrolls = list(op.present_inputs), not self._shared.prefers_loops
         while True:
             flag = _flag((yield from self._call(loop.cond, carried, depth)))
@@ -204,13 +204,13 @@ class Flattener:
             carried[position] = result
         return carried
 
-    def _changing(self, loop: Loop, carried: Sequence[Tensor]) -> list[int]:
+    def _changing(self, loop: LoopAttributes, carried: Sequence[Tensor]) -> list[int]:
         body = self._subgraph(loop.body, carried)
         if len(body.outputs) != len(carried):
             raise BadLayer("its body has more or fewer results than inputs")
         return [i for i, own in enumerate(body.inputs) if body.outputs[i].id != own.id]
 
-    def _turn(self, op: Op, loop: Loop, carried: Sequence[Tensor], depth: int) -> Graph:
+    def _turn(self, op: Op, loop: LoopAttributes, carried: Sequence[Tensor], depth: int) -> Graph:
         """The body and then the condition, with the tensors that change listed first."""
         changing = self._changing(loop, carried)
         old = [self._parameter(t, i in changing) for i, t in enumerate(carried)]
@@ -227,7 +227,7 @@ class Flattener:
             )
         return turn
 
-    def _fixed(self, loop: Loop, carried: Sequence[Tensor]) -> list[int]:
+    def _fixed(self, loop: LoopAttributes, carried: Sequence[Tensor]) -> list[int]:
         changing = self._changing(loop, carried)
         return [i for i, t in enumerate(carried) if i not in changing and _is_data(t)]
 

@@ -7,7 +7,7 @@ from codegen.ir import Graph
 from codegen.kernels.protocol import Candidate, Choice
 from codegen.plan.build.scheduler import Layer
 from codegen.plan.schedule import Plan, Shortfall
-from codegen.plan.search.drafts import AFFORDABLE, Draft, Drafts, size_then_speed
+from codegen.plan.search.drafts import Draft, Drafts
 from codegen.plan.search.edges import Edges
 from codegen.plan.search.estimate import Banks
 from codegen.plan.search.path import Cover, PathSearch
@@ -44,10 +44,10 @@ class Planner:
         tried = list(self._tries())
         if not (fitting := [draft for draft in tried if self._excess(draft) <= 0]):
             raise UnsupportedModel([self._obstacle([draft.packed for draft in tried])])
-        is_by_size = goal is Goal.RAM
-        return min(
-            fitting, key=lambda d: (is_by_size * d.packed.total_size, d.cycles, d.size)
-        ).finished()
+        if goal is Goal.RAM:
+            least = min(draft.packed.total_size for draft in fitting)
+            fitting = [draft for draft in fitting if draft.packed.total_size == least]
+        return min(fitting, key=lambda draft: (draft.cycles, draft.size)).finished()
 
     def sliced(self, tilings: Mapping[str, Tiling]) -> Plan:
         """Layer by layer in main memory, with these slices for the layers of these labels."""
@@ -62,15 +62,14 @@ class Planner:
 
     @cached_property
     def default(self) -> Draft:
-        """Banks are used only to do no worse than without them, in cycles and in main memory."""
+        """Banks that are no faster are used only to do no worse, in cycles and in main memory."""
         drafts = self._drafts(self._banks)
-        if not self._banks.names or self._needs_banks:
+        if not self._banks.names or self._banks.are_faster or self._needs_banks:
             return drafts.default
         plain = self._bankless.default
-        cycles = min(plain.cycles, drafts.fastest.cycles * AFFORDABLE)
-        best = drafts.smallest_within(cycles)
-        is_better = best.cycles <= plain.cycles and size_then_speed(best) <= size_then_speed(plain)
-        return best if is_better or best.cycles * AFFORDABLE < plain.cycles else plain
+        best = drafts.smallest_within(min(plain.cycles, drafts.affordable))
+        is_better = best.cycles <= plain.cycles and best.size <= plain.size
+        return best if is_better or best.cycles < self._bankless.fastest.cycles else plain
 
     @property
     def _bankless(self) -> Drafts:
@@ -85,25 +84,23 @@ class Planner:
 
     def _tries(self) -> Iterator[Draft]:
         """In ever less of the banks, for as long as the same kernels can be used."""
+        is_least = self._options.goal is Goal.RAM
 
         def best(drafts: Drafts) -> Draft:
-            return (
-                drafts.smallest if self._options.goal is Goal.RAM else drafts.within(self._excess)
-            )
+            return drafts.smallest if is_least else drafts.within(self._excess)
 
         banks = self._banks
         while any(banks.sizes) and self._steps(banks) == self._steps(self._banks):
             drafts = self._drafts(banks)
             yield from (best(drafts), drafts.fastest)
-            banks = banks.capped(
-                int(_SHRINK * max(map(drafts.fastest.packed.sizes.__getitem__, banks.names)))
-            )
+            most = max(drafts.fastest.packed.sizes[name] for name in banks.names)
+            banks = banks.capped(int(_SHRINK * most))
         if not self._needs_banks:
             yield (draft := best(self._bankless))
             # One arena may lie whole in a bank, ends and all.
             for name, size in self._target.banks.items():
-                if draft.size <= size:
-                    yield self._bankless.pack(draft.cover, name)
+                if (moved := self._bankless.pack(draft.cover, name)).packed.total_size <= size:
+                    yield moved
 
     def _steps_in(self, banks: Banks) -> tuple[Candidate, ...]:
         """Judged with the banks empty, so that no neighbour can force a layer out of them."""
@@ -126,7 +123,7 @@ class Planner:
             for step, choice in zip(steps, self._choices, strict=True)
             if step is not choice.candidates[0] and banks.names
         }
-        edges = self._edges(steps, any(banks.sizes) and banks.ram_price > 0)
+        edges = self._edges(steps, banks.are_faster)
         search = PathSearch(edges, banks, self._options.goal is Goal.FLASH)
         return Drafts(search, shortfalls, self._options)
 

@@ -1,5 +1,6 @@
 """Every count of channels through every tuned kernel, with guards around each buffer."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -12,7 +13,7 @@ from codegen.target.options import Options
 from tests.support import layers
 from tests.support.builder import Layer, Tensor, constant, model
 from tests.support.catalogue import retyped
-from tests.support.compiling import CORES, built, need_tools
+from tests.support.compiling import CORES, analysed, built, need_tools
 from tests.support.guards import guarded, layer_faults
 from tests.support.layers import frozen, int8, like
 
@@ -69,10 +70,11 @@ FAMILIES = {
     "max pool": lambda n: [layers.pool("MAX_POOL_2D", image(n), padding="SAME")],
     "totals": lambda n: [
         layers.pool("AVERAGE_POOL_2D", image(n), padding="SAME"),
-        layers.mean(image(n), [1, 2], scale=0.03),
+        replace(layers.mean(image(n), [1, 2], scale=0.2), kind=("MEAN", "SUM")[n // 8 % 2]),
     ],
     "table": lambda n: [
-        Layer("TANH", [int8(n)], int8(n, scale=2**-7)),
+        curve := Layer("TANH", [int8(n)], int8(n, scale=2**-7)),
+        *[Layer("HARD_SWISH", [curve.output], like(curve.output))] * (n % 3 == 0),
         Layer("TANH", [Tensor((n,), "uint8", 0.05, 99)], Tensor((n,), "uint8", 2**-7, 128)),
     ],
     "int8 arithmetic": lambda n: arithmetic(n, lambda *shape: int8(*shape, zero_point=n - 30)),
@@ -124,3 +126,13 @@ def case(family, target):
 def test_every_count_of_channels(family, target):
     need_tools(target)
     assert layer_faults(guarded(built(sweep(family), target, ram=2**30))) == []
+
+
+@pytest.mark.parametrize("target", CORES[:4])
+def test_the_sweep_reaches_every_tuned_kernel(target):
+    families = (make for f, make in FAMILIES.items() if reaches_tuned_kernels(f, target))
+    stack = [layer for make in families for n in (1, 15, 16, 17) for layer in make(n)]
+    choices = analysed(model(*stack), target).choices
+    first = backends_for(Options("net", load_target(target)))[0]
+    own = {kernel.name for kernel in first.kernels} & tuned_kernels(target)
+    assert own - {choice.candidates[0].kernel.name for choice in choices} == set()

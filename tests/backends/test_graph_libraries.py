@@ -67,6 +67,7 @@ def rare_layers():
     yield from (square, flat, layers.softmax(flat.output))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", [*TARGETS, ACL_IN_NCHW], ids=lambda target: Path(target).stem)
 def test_each_mapped_operator_is_within_a_step(target):
     need_tools(target)
@@ -79,6 +80,7 @@ def test_each_mapped_operator_is_within_a_step(target):
     assert all(ran & set(kernel.operators) for kernel in mappers(target))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(
     "name",
@@ -155,6 +157,7 @@ def test_a_vendors_error_is_a_status_and_release_allows_another_run(tmp_path):
     assert shell(*toolchain.runner, "./a.out", cwd=tmp_path, env=environment) == "2 0 0 "
 
 
+@pytest.mark.slow
 def test_a_plug_in_maps_a_custom_operator():
     kernels, operators = load_plugins([corpus.ROOT / "examples/softsign.py"])
     first = Layer("Softsign", [Tensor((2, 5))], Tensor((2, 5)))

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from codegen.harness.stimuli import stimuli
 from codegen.harness.verify import verify
 from codegen.kernels.vendor.mli.scales import MliScale
+from codegen.target.options import Goal
 from tests.support import layers, strategies
 from tests.support.builder import model
 from tests.support.compiling import (
@@ -27,6 +28,7 @@ from tests.support.strategies import batched, several
 IMAGE = int8(1, 8, 8, 4, zero_point=-128)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["arc-emsdp", "arc-vpx"])
 @batched
 @given(data=st.data())
@@ -91,6 +93,12 @@ def test_a_pool_with_deep_padding_is_sliced_by_channel():
     layer = layers.pool("MAX_POOL_2D", int8(1, 9, 9, 6), (5, 5), (1, 1), "SAME")
     compiled = assert_verifies(model(layer), "arc-emsdp", memory=xyz(200, 200, 0))
     assert kernels(compiled) == [("mli", "maxpool_sa8")]
+
+
+def test_scratch_that_must_be_in_a_bank_is_there_in_a_stream_too():
+    content = model(layers.softmax(int8(3, 3, 3, 20)), layers.conv(int8(1, 9, 9, 40), 3))
+    compiled = assert_verifies(content, "arc-emsdp", memory=xyz(60, 150, 1000), goal=Goal.RAM)
+    assert ("mli", "softmax_sa8") in kernels(compiled)
 
 
 def test_tiny_multipliers_with_large_biases_do_not_saturate():

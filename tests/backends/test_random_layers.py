@@ -14,17 +14,20 @@ from tests.support.strategies import batched, several
 TYPED_TARGETS = [("int8", "host"), ("int8", "cortex-m4"), ("float32", "host")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "target"), TYPED_TARGETS)
 @pytest.mark.parametrize("family", strategies.FAMILIES)
+@batched
 @given(data=st.data())
 def test_layers(family, dtype, target, data):
-    assert_verifies(model(data.draw(strategies.FAMILIES[family](dtype))), target)
+    assert_verifies(model(*data.draw(several(strategies.FAMILIES[family](dtype)))), target)
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@given(strategies.binaries("int8", ["MUL"]))
-def test_mul(target, layer):
-    assert_verifies(model(layer), target)
+@batched
+@given(several(strategies.binaries("int8", ["MUL"])))
+def test_mul(target, layers):
+    assert_verifies(model(*layers), target)
 
 
 @batched
@@ -33,6 +36,7 @@ def test_dense_with_litert_rounding(layers):
     assert_verifies(model(*layers), rounding="litert")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", Binary().signatures)
 @batched
 @given(data=st.data())
@@ -65,6 +69,7 @@ def test_conversions(target, layers):
     assert_verifies(model(*layers), target)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["int8", "int16", "int64", "complex64"])
 @batched
 @given(data=st.data())
@@ -77,6 +82,7 @@ _SIZES = strategies.between(1, 5) | st.none()
 _TILINGS = st.builds(Tiling, strategies.between(1, 5), _SIZES, _SIZES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("family", strategies.SLICEABLE)
 @batched

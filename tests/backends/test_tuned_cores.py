@@ -33,6 +33,7 @@ def assert_verifies_in_slices(data, network, target):
     return assert_verifies(content, target, tilings=tilings)
 
 
+@pytest.mark.slow
 @on_each_core
 @pytest.mark.parametrize("family", strategies.WEIGHTED)
 @few
@@ -41,6 +42,7 @@ def test_layers_with_weights(family, target, data):
     assert_verifies_in_slices(data, data.draw(several(strategies.WEIGHTED[family]("int8"))), target)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["host", "cortex-m7"])
 @few
 @given(data=st.data())

@@ -182,6 +182,7 @@ _PROJECT = "cmake_minimum_required(VERSION 3.16)\nproject(app C)\nadd_executable
 _SELF_TEST = '#include "net_selftest.h"\nint main(void) { return net_selftest(); }\n'
 
 
+@pytest.mark.slow
 def test_cmake_regenerates_when_the_model_changes():
     need("cmake")
     Path("CMakeLists.txt").write_text(_PROJECT + manual("### CMake"))
@@ -190,6 +191,7 @@ def test_cmake_regenerates_when_the_model_changes():
     assert_regenerates(["cmake", "--build", "build"], "build/app")
 
 
+@pytest.mark.slow
 def test_make_regenerates_when_the_model_changes():
     """The compiler's list of headers is a makefile too, and newer than the C."""
     rules = manual("### Make").replace("$(CFLAGS)", "-MMD -MF app.d")

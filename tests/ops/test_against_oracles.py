@@ -15,6 +15,7 @@ many = settings(max_examples=8 * settings().max_examples)
 ORACLES = ("tflm", "litert")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("oracle", ORACLES)
 @pytest.mark.parametrize("dtype", ["int8", "float32"])
 @pytest.mark.parametrize("family", strategies.FAMILIES)
@@ -28,6 +29,7 @@ def test_layers(oracle, dtype, family, data):
     assert_reference_matches(oracle, model(layer))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("oracle", "dtype"),
     [(oracle, dtype) for oracle in ORACLES for dtype in ("float32", "int8", "int16")],
@@ -39,6 +41,7 @@ def test_arithmetic(oracle, dtype, kind, data):
     assert_reference_matches(oracle, model(data.draw(strategies.binaries(dtype, [kind]))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "dtype"),
     [

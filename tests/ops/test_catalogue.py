@@ -85,6 +85,7 @@ def _cases(key, content):
     return cases
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "key", [key for key in CATALOGUE if key not in _SHIFTS_TOO_FAR], ids=" ".join
 )
@@ -97,6 +98,8 @@ def test_the_reference_matches_tflm_or_else_litert(key, data):
         assert_reference_matches("litert" if key in _WRONG_IN_TFLM else "tflm", content, **options)
     except RuntimeError:
         assert key[0] in _NOT_IN_TFLM.get(key[1], "").split()
+        # The two round this differently, and TFLite Micro takes it only with one scale.
+        options["rounding"] = "litert" if key == ("dense", "int8 by int4") else "tflm"
         assert_reference_matches("litert", content, **options)
 
 
@@ -118,6 +121,7 @@ def _some_of(data, share):
     return model(*(data.draw(CATALOGUE[key]()) for key in list(CATALOGUE)[share::_SHARES]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", range(_SHARES))
 @once
 @given(data=st.data())
@@ -127,6 +131,7 @@ def test_the_c_matches_the_reference_in_slices(share, data):
     assert_verifies(content, tilings=tilings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", range(_SHARES))
 @once
 @given(data=st.data())

@@ -65,6 +65,7 @@ def refusal(*graph):
     return obstacle.cause
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("types", TYPES)
 @strategies.batched
 @given(data=st.data())
@@ -151,6 +152,7 @@ def _product(dtype, flipped, scale, axis=None):
     return Layer("BATCH_MATMUL", [source, weights], output, {"adj_y": flipped})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["host", "cortex-m4"])
 @pytest.mark.parametrize("flipped", [0, 1])
 @pytest.mark.parametrize("dtype", ["float32", "int8", "int16"])
@@ -206,3 +208,10 @@ def test_hadamard_rotation_is_a_product_with_that_matrix(size):
 @pytest.mark.parametrize(("size", "width"), [(12, 24), (16, 24), (0, 8)])
 def test_a_rotation_that_does_not_fit_is_refused(size, width):
     assert "not a power of 2 that divides" in refusal(_rotation(size, width))
+
+
+def test_a_float_convolution_with_equal_scales_rounds_its_input_as_with_one():
+    layer = layers.conv(layers.int8(1, 6, 5, 8), 2, multiplier=0.01)
+    content = model(retyped(layer, "float32 by int8"))
+    noise = np.random.default_rng(0).uniform(-1, 3, (1, 6, 5, 8)).astype(np.float32)
+    assert_reference_matches("litert", content, cases=[[noise]])

@@ -32,6 +32,7 @@ def _padded_convolutions(draw):
     return pad, make(pad.output, 1, padding=draw(st.sampled_from(["VALID", "SAME"])), **window)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["host", "cortex-m4", "arc-emsdp"])
 @batched
 @given(several(_padded_convolutions()), several(_padded_convolutions()))

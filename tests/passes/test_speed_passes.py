@@ -81,6 +81,7 @@ def test_batch_normalisation_is_a_table_for_each_of_a_few_channels(channels, ste
     assert len(kernels(assert_verifies(model(gain, shift)))) == steps
 
 
+@pytest.mark.slow
 @batched
 @given(st.data())
 def test_a_transposed_convolution_becomes_ordinary_ones(data):

@@ -30,8 +30,6 @@ from tests.support.strategies import batched
 
 NETWORK = model(*layers.small_cnn())
 
-# With RAM to spare, no cycles are spent on saving it.
-FASTEST = {"ram": 2**30}
 _SIZES = st.tuples(*[st.sampled_from([0, 40, 100, 250, 600, 1500, 4000])] * 3)
 
 
@@ -46,7 +44,7 @@ def only_step(layer, *sizes):
 
 def assert_sliced_right(layer, *sizes):
     """Returns the calls."""
-    sliced = assert_verifies(model(layer), "arc-emsdp", memory=xyz(*sizes), **FASTEST)
+    sliced = assert_verifies(model(layer), "arc-emsdp", memory=xyz(*sizes))
     assert [backend for backend, _ in kernels(sliced)] == ["mli"]
     assert differing_layers(sliced, built(model(layer), "arc-himax")) == []
     return [leaf for leaf in unrolled(sliced.plan.schedule.body) if isinstance(leaf, Call)]
@@ -115,14 +113,14 @@ def test_a_layer_that_no_slice_fits_still_runs_and_says_what_would_do():
 
 def test_with_dma_copies_overlap_calls():
     layer = layers.conv(int8(1, 40, 10, 4), 4)
-    compiled = assert_verifies(model(layer), ARC_WITH_DMA, memory=xyz(600, 600, 0), **FASTEST)
+    compiled = assert_verifies(model(layer), ARC_WITH_DMA, memory=xyz(600, 600, 0))
     order = [type(leaf) for leaf in unrolled(compiled.plan.schedule.body)]
     assert order.count(Call) > 2
     assert (Wait, Call) not in pairwise(order)
 
 
 def test_with_dma_weights_arrive_during_the_layer_before():
-    leaves = list(unrolled(assert_verifies(NETWORK, ARC_WITH_DMA, **FASTEST).plan.schedule.body))
+    leaves = list(unrolled(assert_verifies(NETWORK, ARC_WITH_DMA).plan.schedule.body))
     early = (a for a, b in pairwise(leaves) if isinstance(a, Copy) and isinstance(b, Call))
     assert {"spatial", "mix", "head"} <= {copy.step.op.label for copy in early}
 

@@ -42,6 +42,7 @@ def widen(source):
     return layers.conv(source, 32, (1, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "target"), [("int8", t) for t in TARGETS] + [("float32", "host")]
 )
@@ -61,6 +62,7 @@ def test_every_mode_and_budget_gives_the_same_bytes(stack, share):
     assert all(other == first for other in others)
 
 
+@pytest.mark.slow
 @many
 @given(graphs(), st.sampled_from(TARGETS), st.floats(0, 1))
 def test_a_budget_is_met_or_the_least_is_given(stack, target, share):

@@ -10,7 +10,7 @@ from codegen.ops import find_operator
 from codegen.ops.activation import Activation, Fused
 from codegen.ops.base import Operator
 from codegen.ops.sliding import Padding, SlidingAttributes
-from codegen.passes.flatten import Branch, Callee, Decomposed, Handle, Initialiser, Loop
+from codegen.passes.flatten import Branch, Callee, Decomposed, Handle, Initialiser, LoopAttributes
 from codegen.support.errors import Obstacle
 
 Stored = Mapping[str, Any]
@@ -94,7 +94,7 @@ _FLATTENED = {
     "IF": Branch,
     "STABLEHLO_COMPOSITE": Decomposed,
     "VAR_HANDLE": Handle,
-    "WHILE": Loop,
+    "WHILE": LoopAttributes,
 }
 _CUSTOM_REMEDIES = {
     "Flex": "It needs TensorFlow itself. Convert the model with TFLITE_BUILTINS only.",

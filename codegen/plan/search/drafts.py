@@ -16,7 +16,7 @@ from codegen.target.options import Arena, Options
 
 # The default plan may take this many times the cycles of the fastest, by the estimate. That
 # leaves a margin under 2%.
-AFFORDABLE = 1.015
+_AFFORDABLE = 1.015
 # Packing can leave gaps, so the search's neighbouring answers are packed too.
 _RETRIES = 6
 _TRADE_OFFS = 6
@@ -58,7 +58,12 @@ class Drafts:
 
     @cached_property
     def default(self) -> Draft:
-        return self.smallest_within(self.fastest.cycles * AFFORDABLE)
+        return self.smallest_within(self.affordable)
+
+    @property
+    def affordable(self) -> float:
+        """Slow memory is plentiful, so no cycles are spent on saving it."""
+        return self.fastest.cycles * (1 if self._search.banks.are_faster else _AFFORDABLE)
 
     @cached_property
     def smallest(self) -> Draft:

@@ -37,6 +37,10 @@ class Banks(NamedTuple):
         prices = ((m.wait_states - waits) / _WORD for m in (target.ram, target.memories[FLASH]))
         return cls(tuple(target.banks), tuple(sizes), unit, target.dma, *prices).capped(sum(sizes))
 
+    @property
+    def are_faster(self) -> bool:
+        return any(self.sizes) and self.ram_price > 0
+
     def padded(self, size: int) -> int:
         return size + -size % self.unit
 
@@ -63,9 +67,8 @@ class Banks(NamedTuple):
         return min(macs / 8, _SHARED_BANK_CYCLES) if self.names[1:] and self.ram_price > 0 else 0
 
 
-def copy_cycles(size: int, price: float, copies: int = 1, overlapped: bool = False) -> float:
-    """A copy that overlaps a call still holds the slow memory up."""
-    return copies * CYCLES_PER_COPY + size * (price + (not overlapped) * CYCLES_PER_COPIED_BYTE)
+def copy_cycles(size: int, price: float, copies: int = 1) -> float:
+    return copies * CYCLES_PER_COPY + size * (price + CYCLES_PER_COPIED_BYTE)
 
 
 def layer_cycles(bands: Bands, height: int) -> float:

@@ -1,5 +1,6 @@
 """Shares the banks out among a fused run's line buffers, weights and scratch."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -42,27 +43,25 @@ class RunStaging:
                 self._outside[item] = banks.in_place(step, constant.name, constant.model_bytes)
                 self._inside[item] = copy_cycles(constant.model_bytes, banks.flash_price)
             for scratch in lowering.scratch:
-                item = position, scratch.name
+                item = items[scratch.name] = position, scratch.name
                 self._sizes[item] = scratch.count * scratch.dtype.size
                 self._outside[item] = self._inside[item] = 0
             self._required.update(item for name, item in items.items() if name in lowering.fast)
             if {*MAC_OPERANDS} <= items.keys():
                 self._partners[items[MAC_OPERANDS[0]], items[MAC_OPERANDS[1]]] = banks.shared(step)
+        self.least_bytes = sum(self._sizes.get(item, 0) for item in self._required)
+        # The fewest cycles that each can cost, unless it is resident.
+        self._least = {
+            item: self._inside.get(item, math.inf)
+            if item in self._required
+            else min(cycles, self._inside.get(item, cycles))
+            for item, cycles in self._outside.items()
+        }
 
     def floor(self, free: Sequence[int], homes: Mapping[int, int]) -> int | None:
         """No more than the cycles of `best`, or None if that is sure to fail. It is quick."""
-        needed = self._required - homes.keys()
-        if needed - self._inside.keys() or sum(self._sizes.get(i, 0) for i in needed) > sum(free):
-            return None
-        return round(
-            sum(
-                self._inside[item]
-                if item in needed
-                else min(cycles, self._inside.get(item, cycles))
-                for item, cycles in self._outside.items()
-                if item not in homes
-            )
-        )
+        cycles = sum(cycles for item, cycles in self._least.items() if item not in homes)
+        return round(cycles) if self.least_bytes <= sum(free) and cycles < math.inf else None
 
     def best(
         self, stream: Stream, free: Sequence[int], homes: Mapping[int, int]

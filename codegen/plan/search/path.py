@@ -6,8 +6,8 @@ has few, so there too the search is exhaustive.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
-from functools import cache
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from functools import cache, cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -19,17 +19,17 @@ from codegen.plan.search.estimate import MAIN_WEIGHT, Banks, copy_cycles
 from codegen.plan.search.lines import RunStaging
 from codegen.plan.search.staging import StagingSearch, staging_key
 from codegen.plan.slices.stream import Stream
-from codegen.support import limits
 
 _BEAM = 48
 # States from which streams are tried too, besides the one with empty banks.
 _STREAMING_BEAM = 2
-# Tensors that one edge may bring into the banks.
+# Tensors that one layer may bring into the banks. A stream may bring one fewer.
 _ARRIVALS = 3
 # Of the calls and copies of one layer in a stream.
 _STREAMED_CODE_BYTES = 150
 # What a byte of flash weighs in cycles, when flash is the goal.
 _FLASH_FIRST = 2**40
+_UNBOUNDED = 2**50
 
 # Tensor ids, each with the index of its bank.
 _State = frozenset[tuple[int, int]]
@@ -68,9 +68,19 @@ class PathSearch:
         self._runs = cache(lambda *ends: RunStaging(edges.run(*ends), usage, banks))
         self._moves, self._taken = cache(lambda *at: list(self._all_moves(*at))), cache(self._take)
 
-    def cheapest(self, budget: int = limits.MEMORY_BYTES * 2**10) -> Cover | None:
-        if budget < self.edges.ends_bytes:
-            return None
+    def cheapest(self, budget: int = _UNBOUNDED) -> Cover | None:
+        return self._search(budget, self._streaming) if budget >= self.edges.ends_bytes else None
+
+    @cached_property
+    def _streaming(self) -> set[int]:
+        """A stream starts only at a layer that would otherwise have an operand in main memory."""
+        layered, usage = self._search(_UNBOUNDED, ()), self._usage
+        assert layered is not None
+        settled = {tensor for tensor, _ in layered.homes}
+        settled |= usage.ends if layered.peak <= self.edges.ends_bytes else set()
+        return {t for t, own in enumerate(usage.operands) if not settled.issuperset(own.values())}
+
+    def _search(self, budget: int, streaming: Collection[int]) -> Cover | None:
         room, count = sum(self.banks.sizes), len(self._layers)
         pending: dict[int, list[tuple[int, Cover, _Move]]] = defaultdict(list)
         covers: dict[_State, Cover] = {frozenset(): Cover(peak=self.edges.ends_bytes)}
@@ -80,7 +90,7 @@ class PathSearch:
             states = dict.fromkeys((*[frozenset()] * (frozenset() in covers), *ranked[:_BEAM]))
             for rank, state in enumerate(states):
                 before = covers[state]
-                for move in self._moves(time, state, rank <= _STREAMING_BEAM):
+                for move in self._moves(time, state, rank <= _STREAMING_BEAM and time in streaming):
                     if move.edge.bound - room <= budget and self.forbidden.isdisjoint(move.homes):
                         floor = self._rank(before.cost)[0] + self._rank(move.floor)[0]
                         pending[move.edge.stop].append((floor, before, move))
@@ -109,6 +119,8 @@ class PathSearch:
         for edge in (self.edges.whole[start], *(self.edges.streams[start] if streams else ())):
             stretches[edge.stop, edge.height is not None].append(edge)
         for (stop, is_stream), edges in stretches.items():
+            if is_stream and self._runs(start, stop).least_bytes > sum(banks.sizes):
+                continue
             flash = is_stream * _STREAMED_CODE_BYTES * (stop - start)
             for homes in self._placements(start, stop, state, is_stream):
                 free, after = self._free(dict(homes)), self._lasting(homes, stop)
@@ -143,7 +155,10 @@ class PathSearch:
             and usage.last_use[tensor] >= stop
             and not (tensor in usage.ends and (is_stream or self.banks.ram_price <= 0))
         ]
-        places = [[None, *((tensor, bank) for bank in banks)] for tensor in arriving[-_ARRIVALS:]]
+        places = [
+            [None, *((tensor, bank) for bank in banks)]
+            for tensor in arriving[is_stream - _ARRIVALS :]
+        ]
         yield from (state | frozenset(filter(None, chosen)) for chosen in product(*places))
 
     def _free(self, homes: Mapping[int, int]) -> tuple[int, ...]:

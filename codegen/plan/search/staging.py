@@ -8,7 +8,7 @@ from functools import cache, cached_property, partial
 from itertools import product
 from typing import NamedTuple
 
-from codegen.kernels.cost import Cost
+from codegen.kernels.cost import Cost, work
 from codegen.kernels.protocol import MAC_OPERANDS, OUTPUT, Candidate
 from codegen.plan.search.estimate import MAIN_WEIGHT, Banks, copy_cycles
 from codegen.plan.slices.tiling import Footprints, Tiling, channel_block, operand_types
@@ -60,20 +60,23 @@ class StagingSearch:
         self._footprints = Footprints(step)
         self._whole = self._footprints.of(Tiling())
         self._required = tuple(name for name in self._whole if name in step.lowering.fast)
+        self._work = work(step.op, step.kernel.speed)
+        self._prices = {name: banks.price(step, name) for name in self._whole}
+        self._in_place = {n: banks.in_place(step, n, f.moved_bytes) for n, f in self._whole.items()}
         self._paying = [
             name
-            for name, (_, size, *_) in self._whole.items()
-            if name not in self._required
-            and banks.in_place(step, name, size) > copy_cycles(size, banks.price(step, name))
+            for name, cycles in self._in_place.items()
+            if cycles > copy_cycles(self._whole[name].moved_bytes, self._prices[name])
+            and name not in self._required
         ]
         self.best = cache(self._best)
 
     @property
     def fits(self) -> bool:
-        return self._fits(self._banks.sizes)
+        return self._fits(self._banks.sizes, _fewest)
 
-    def _fits(self, free: Free) -> bool:
-        return any(self._options(free, (), _Mode(self._required), lambda _: True, _most))
+    def _fits(self, free: Free, cut: _Cutter) -> bool:
+        return any(self._options(free, (), _Mode(self._required), lambda _: True, cut))
 
     @cached_property
     def least_growth(self) -> tuple[str, int]:
@@ -84,7 +87,7 @@ class StagingSearch:
 
         def needed(bank: int) -> int:
             def works(size: int) -> bool:
-                return self._fits((*banks.sizes[:bank], size, *banks.sizes[bank + 1 :]))
+                return self._fits((*banks.sizes[:bank], size, *banks.sizes[bank + 1 :]), _most)
 
             return sizes[bisect_left(sizes, True, key=works)]
 
@@ -113,7 +116,7 @@ class StagingSearch:
         choices: list[tuple[tuple[str, ...], ...]] = [
             ((name,), ()) for name in self._paying if name not in homes
         ]
-        if scratch := tuple(scratch.name for scratch in self._lowering.scratch):
+        if scratch := tuple(s.name for s in self._lowering.scratch if s.name not in self._required):
             choices.append((scratch, ()))
         required = tuple(name for name in self._required if name not in homes)
         for chosen in product(*choices):
@@ -199,15 +202,16 @@ class StagingSearch:
         self, tiling: Tiling, homes: Mapping[str, int], mode: _Mode, least: bool = False
     ) -> float:
         """With `least`, a bound for every tiling that moves no fewer bytes."""
-        step, cycles = self._step, 0.0
+        cycles = overlapped = 0.0
         for name, (_, moved, streams, copies) in self._footprints.of(tiling).items():
             if name in mode.staged:
-                overlapped = mode.double_buffered and (streams or least)
-                count = min(copies, 1) if least else copies
-                cycles += copy_cycles(moved, self._banks.price(step, name), count, overlapped)
+                own = copy_cycles(moved, self._prices[name], min(copies, 1) if least else copies)
+                cycles += own
+                overlapped += own * (mode.double_buffered and (streams or least))
             elif name not in homes:
-                cycles += self._banks.in_place(step, name, moved)
-        return cycles
+                cycles += max(self._in_place[name], moved * self._prices[name])
+        # Calls hide copies, though never so well that moving more bytes is free.
+        return cycles - min(overlapped / 2, self._work)
 
 
 def _slice_sizes(count: int) -> Iterator[int]:
