@@ -121,16 +121,12 @@ KEPT_APART static void sums_tile2x4_stem(const int8_t *values, const int8_t *wei
 }
 
 /* Rescales a sum as TFLite Micro does. `offset` has both the rounding and the zero point. */
-static inline int32_t rescale_tile2x4_stem(int32_t sum, int32_t mantissa, int32_t offset, int32_t shift)
+static inline int8_t rescale_tile2x4_stem(int32_t sum, int32_t mantissa, int32_t offset, int32_t shift)
 {
     /* The sum fits 30 bits, so the top word of a product has the rounding bit too. */
     int32_t high = ((int32_t)((int64_t)(sum * 4) * mantissa >> 32) + 1) >> 1;
-    return (high + offset) >> shift;
-}
-
-static inline int32_t clamp_int32(int32_t value, int32_t low, int32_t high)
-{
-    return value < low ? low : value > high ? high : value;
+    high = (high + offset) >> shift;
+    return (int8_t)(high < -128 ? -128 : high > 127 ? 127 : high);
 }
 
 /* `count` times 2 pixels, by 4 channels at a time, over 25 inputs. */
@@ -141,14 +137,14 @@ static void tile2x4_stem(const int8_t *in, const int8_t *weights, const int32_t 
         const int8_t *const first = &in[i * 50];
         const int32_t *scale = scales;
         int8_t *to = &out[i * 24];
-        for (int block = 0; block < channels / 4; block++) {
+        for (unsigned block = 0; block < (unsigned)channels / 4; block++) {
             int32_t sums[8];
             sums_tile2x4_stem(first, &weights[block * 100], sums);
             for (int c = 0; c < 8; c += 2, scale += 4, to++) {
-                const int8_t y0 = (int8_t)clamp_int32(rescale_tile2x4_stem(sums[c] + scale[0],
-                    scale[1], scale[2], scale[3]), -128, 127);
-                const int8_t y1 = (int8_t)clamp_int32(rescale_tile2x4_stem(sums[c + 1] + scale[0],
-                    scale[1], scale[2], scale[3]), -128, 127);
+                const int8_t y0 = rescale_tile2x4_stem(sums[c] + scale[0], scale[1], scale[2],
+                    scale[3]);
+                const int8_t y1 = rescale_tile2x4_stem(sums[c + 1] + scale[0], scale[1], scale[2],
+                    scale[3]);
                 to[0] = y0;
                 to[12] = y1;
             }
@@ -182,8 +178,7 @@ static void interior_spatial(const int8_t *in, const int8_t *weights, const int3
             sum += corner[384] * w6;
             sum += corner[396] * w7;
             sum += corner[408] * w8;
-            out[x * 12 + c] = (int8_t)clamp_int32(rescale_tile2x4_stem(sum + scale[0], scale[1],
-                scale[2], scale[3]), -128, 127);
+            out[x * 12 + c] = rescale_tile2x4_stem(sum + scale[0], scale[1], scale[2], scale[3]);
         }
     }
 }
@@ -203,8 +198,7 @@ static void border_spatial(const int8_t *const *taps, const int8_t *weights, con
         sum += taps[6][c] * weights[6];
         sum += taps[7][c] * weights[7];
         sum += taps[8][c] * weights[8];
-        out[c] = (int8_t)clamp_int32(rescale_tile2x4_stem(sum + scale[0], scale[1], scale[2],
-            scale[3]), -128, 127);
+        out[c] = rescale_tile2x4_stem(sum + scale[0], scale[1], scale[2], scale[3]);
     }
 }
 
@@ -236,12 +230,13 @@ KEPT_APART static void sums_tile2x4_mix(const int8_t *values, const int8_t *weig
 }
 
 /* Rescales a sum as TFLite Micro does. `offset` has both the rounding and the zero point. */
-static inline int32_t rescale_tile2x4_mix(int32_t sum, int32_t mantissa, int32_t offset, int32_t shift)
+static inline int8_t rescale_tile2x4_mix(int32_t sum, int32_t mantissa, int32_t offset, int32_t shift)
 {
     /* The sum fits 30 bits, so the top word of a product has the rounding bit too. */
     int32_t high = ((int32_t)((int64_t)(sum * 4) * mantissa >> 32) + 1) >> 1;
     high += high >> 31;
-    return (high + offset) >> shift;
+    high = (high + offset) >> shift;
+    return (int8_t)(high < -128 ? -128 : high > 127 ? 127 : high);
 }
 
 /* `count` times 2 pixels, by 4 channels at a time, over 12 inputs. */
@@ -252,14 +247,14 @@ static void tile2x4_mix(const int8_t *in, const int8_t *weights, const int32_t *
         const int8_t *const first = &in[i * 24];
         const int32_t *scale = scales;
         int8_t *to = &out[i * 24];
-        for (int block = 0; block < channels / 4; block++) {
+        for (unsigned block = 0; block < (unsigned)channels / 4; block++) {
             int32_t sums[8];
             sums_tile2x4_mix(first, &weights[block * 48], sums);
             for (int c = 0; c < 8; c += 2, scale += 4, to++) {
-                const int8_t y0 = (int8_t)clamp_int32(rescale_tile2x4_mix(sums[c] + scale[0],
-                    scale[1], scale[2], scale[3]), -128, 127);
-                const int8_t y1 = (int8_t)clamp_int32(rescale_tile2x4_mix(sums[c + 1] + scale[0],
-                    scale[1], scale[2], scale[3]), -128, 127);
+                const int8_t y0 = rescale_tile2x4_mix(sums[c] + scale[0], scale[1], scale[2],
+                    scale[3]);
+                const int8_t y1 = rescale_tile2x4_mix(sums[c + 1] + scale[0], scale[1], scale[2],
+                    scale[3]);
                 to[0] = y0;
                 to[12] = y1;
             }
@@ -281,6 +276,11 @@ static inline int32_t rescale(int32_t value, int32_t mantissa, int shift)
     const int32_t high = multiply_high((int32_t)((uint32_t)value << left), mantissa);
     const int32_t mask = (int32_t)(((uint32_t)1 << right) - 1u);
     return (high >> right) + ((high & mask) > (mask >> 1) + (high < 0));
+}
+
+static inline int32_t clamp_int32(int32_t value, int32_t low, int32_t high)
+{
+    return value < low ? low : value > high ? high : value;
 }
 
 /* 2 pixels by 4 channels, over 108 inputs. */
@@ -319,14 +319,14 @@ static void tile2x4_reduce(const int8_t *in, const int8_t *weights, const int32_
         const int8_t *const first = &in[i * 216];
         const int32_t *scale = scales;
         int8_t *to = &out[i * 32];
-        for (int block = 0; block < channels / 4; block++) {
+        for (unsigned block = 0; block < (unsigned)channels / 4; block++) {
             int32_t sums[8];
             sums_tile2x4_reduce(first, &weights[block * 432], sums);
             for (int c = 0; c < 8; c += 2, scale += 4, to++) {
-                const int8_t y0 = (int8_t)clamp_int32(rescale_tile2x4_stem(sums[c] + scale[0],
-                    scale[1], scale[2], scale[3]), -128, 127);
-                const int8_t y1 = (int8_t)clamp_int32(rescale_tile2x4_stem(sums[c + 1] + scale[0],
-                    scale[1], scale[2], scale[3]), -128, 127);
+                const int8_t y0 = rescale_tile2x4_stem(sums[c] + scale[0], scale[1], scale[2],
+                    scale[3]);
+                const int8_t y1 = rescale_tile2x4_stem(sums[c + 1] + scale[0], scale[1], scale[2],
+                    scale[3]);
                 to[0] = y0;
                 to[16] = y1;
             }
@@ -396,12 +396,12 @@ static void tile1x8_excite(const int8_t *in, const int8_t *weights, const int32_
         const int8_t *const first = &in[i * 16];
         const int32_t *scale = scales;
         int8_t *to = &out[i * 16];
-        for (int block = 0; block < channels / 8; block++) {
+        for (unsigned block = 0; block < (unsigned)channels / 8; block++) {
             int32_t sums[8];
             sums_tile1x8_excite(first, &weights[block * 128], sums);
             for (int c = 0; c < 8; c += 1, scale += 4, to++) {
-                const int8_t y0 = (int8_t)clamp_int32(rescale_tile2x4_stem(sums[c] + scale[0],
-                    scale[1], scale[2], scale[3]), -128, 127);
+                const int8_t y0 = rescale_tile2x4_stem(sums[c] + scale[0], scale[1], scale[2],
+                    scale[3]);
                 to[0] = y0;
             }
         }
@@ -449,12 +449,12 @@ static void tile1x4_logits(const int8_t *in, const int8_t *weights, const int32_
         const int8_t *const first = &in[i * 16];
         const int32_t *scale = scales;
         int8_t *to = &out[i * 4];
-        for (int block = 0; block < channels / 4; block++) {
+        for (unsigned block = 0; block < (unsigned)channels / 4; block++) {
             int32_t sums[4];
             sums_tile1x4_logits(first, &weights[block * 64], sums);
             for (int c = 0; c < 4; c += 1, scale += 4, to++) {
-                const int8_t y0 = (int8_t)clamp_int32(rescale_tile2x4_mix(sums[c] + scale[0],
-                    scale[1], scale[2], scale[3]), -128, 127);
+                const int8_t y0 = rescale_tile2x4_mix(sums[c] + scale[0], scale[1], scale[2],
+                    scale[3]);
                 to[0] = y0;
             }
         }

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from codegen.ir import Op
 from codegen.kernels.isa.arm_dsp import tiles
 from codegen.kernels.nests import pools
 from codegen.kernels.nests.broadcast import binary
@@ -13,14 +14,27 @@ from codegen.kernels.protocol import Rule, Speed
 
 _INTEGERS = ("int8", "int16")
 _LONG_VECTOR = 1024
+
+
+def _is_long(op: Op) -> bool:
+    window = window_of(op)
+    return window.taps == window.groups == 1 and window.depth > _LONG_VECTOR
+
+
+def _is_few_vectors(op: Op) -> bool:
+    window = window_of(op)
+    return (
+        window.taps == 1 and window.depth >= 4 and window.rows.outputs * window.columns.outputs < 3
+    )
+
+
+# The one tile reads every weight again for each vector, and the other widens three to scratch.
 _VECTORS = Rule(
-    "one tap, of 4 values or more", lambda op: window_of(op).taps == 1 and window_of(op).depth >= 4
+    f"one or two vectors of 4 values or more, or vectors of over {_LONG_VECTOR}",
+    lambda op: _is_few_vectors(op) or _is_long(op),
 )
 _SHORT_VECTORS = Rule(
-    f"several taps or at most {_LONG_VECTOR} inputs, since each takes 6 bytes of scratch",
-    lambda op: (
-        window_of(op).taps > 1 or window_of(op).groups > 1 or window_of(op).depth <= _LONG_VECTOR
-    ),
+    f"several taps, or at most {_LONG_VECTOR} inputs", lambda op: not _is_long(op)
 )
 _WHOLE_WORD = Rule("4 channels or more", lambda op: op.output.shape[-1] >= 4)
 

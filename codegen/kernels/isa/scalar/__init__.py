@@ -27,7 +27,7 @@ def microkernels(core: Core) -> Iterator[Microkernel]:
     pixels, width = tiles.tile_shape(core.registers, tiles.MOST_PIXELS, 8)
     finishing = 14 if core.long_multiply else 34
     dense = Speed(2.2 + 1 / pixels + 1 / width, 0, finishing, 50, pixels, 0.3, width, 1000)
-    spatial = Speed(5, 0, finishing, code_bytes=800)
+    spatial = Speed(5, 0, finishing, code_bytes=1000)
     pack = partial(tiles.pack_product, core=core)
     arithmetic = {
         "int8": SCALING_RULES,
