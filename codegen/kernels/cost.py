@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from codegen.ir import Op
-from codegen.kernels.protocol import Candidate, Speed
-from codegen.ops import operator_of
+from codegen.kernels.protocol import Candidate
 from codegen.target.options import Goal
 
 # Of memcpy and memmove.
@@ -26,18 +24,18 @@ class Cost(NamedTuple):
         return Cost(self[0] + other[0], self[1] + other[1], self[2] + other[2])
 
 
-def work(op: Op, speed: Speed) -> float:
+def work(step: Candidate) -> float:
     """Cycles, with every tile full and no call counted."""
+    op, speed = step.op, step.kernel.speed
     inputs = sum(tensor.count for tensor in op.present_inputs if not tensor.is_constant)
-    macs = operator_of(op).macs(op)
-    return macs * speed.per_mac + inputs * speed.per_input + op.output.count * speed.per_output
+    return step.macs * speed.per_mac + inputs * speed.per_input + op.output.count * speed.per_output
 
 
 def whole_layer(step: Candidate) -> Cost:
     op, speed = step.op, step.kernel.speed
     pixels = op.output.count // (op.output.shape or (1,))[-1]
     ragged = 1 + speed.leftover * (pixels % speed.tile) / pixels
-    return Cost(round(work(op, speed) * ragged + speed.per_call), 0, speed.code_bytes)
+    return Cost(round(work(step) * ragged + speed.per_call), 0, speed.code_bytes)
 
 
 def ranked(steps: Sequence[Candidate], goal: Goal) -> list[Candidate]:

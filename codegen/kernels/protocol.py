@@ -7,6 +7,7 @@ from typing import Final, Literal
 
 from codegen.ir import Array, DType, Op, Tensor
 from codegen.ir.geometry import Layout
+from codegen.ops import operator_of
 
 # The parameter that takes a kernel's output.
 OUTPUT: Final = "out"
@@ -143,6 +144,10 @@ class Candidate:
     @cached_property
     def lowering(self) -> Lowering:
         return self.kernel.lower(self.op)
+
+    @cached_property
+    def macs(self) -> int:
+        return operator_of(self.op).macs(self.op)
 
     @cached_property
     def in_pieces(self) -> "Candidate":

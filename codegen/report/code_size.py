@@ -56,7 +56,8 @@ def _c_weight(text: str) -> int:
                 continue
             own = sum(weight * len(re.findall(form, line)) for form, weight in _WEIGHTS.items())
             calls = sum(inlined.get(callee, 0) for callee in re.findall(r"(\w+)\(", line))
-            size += repeats[-1] * (own + calls)
+            # A tile's loop over one group of pixels is no loop.
+            size += repeats[-1] * (own if re.match(r" *tile\w+\(.*, 1\);", line) else own + calls)
             if line.lstrip().startswith("}") and repeats[1:]:
                 repeats.pop()
             if line.endswith("{"):

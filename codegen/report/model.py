@@ -167,7 +167,7 @@ def _layers(analysis: Analysis, plan: Plan | None) -> list[Report]:
                 "backend": step and step.backend,
                 "kernel": step and step.kernel.name,
                 "macs": macs(op) if step else 0,
-                "estimated_instructions": round(work(step.op, step.kernel.speed)) if step else 0,
+                "estimated_instructions": round(work(step)) if step else 0,
                 "notes": notes[op.title],
             }
         )

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from codegen.ir.geometry import Tile
 from codegen.kernels.cost import CYCLES_PER_COPIED_BYTE, CYCLES_PER_COPY, work
 from codegen.kernels.protocol import MAC_OPERANDS, Candidate
-from codegen.ops import operator_of
 from codegen.plan.slices.bands import Bands, Reading
 from codegen.target import FLASH, Target
 
@@ -55,16 +54,17 @@ class Banks(NamedTuple):
     def in_place(self, step: Candidate, operand: str, size: int) -> float:
         """For using `size` bytes outside the banks. A tile reads its two operands many times."""
         op, speed = step.op, step.kernel.speed
-        if operand in MAC_OPERANDS and (macs := operator_of(op).macs(op)):
+        if operand in MAC_OPERANDS and step.macs:
             # A window that is copied to scratch serves every channel.
             sharers = op.output.shape[-1] if step.lowering.scratch else speed.width
-            size = max(size, macs // (sharers if operand == MAC_OPERANDS[0] else speed.tile))
+            size = max(size, step.macs // (sharers if operand == MAC_OPERANDS[0] else speed.tile))
         return size * self.price(step, operand)
 
     def shared(self, step: Candidate) -> float:
         """For having both operands of a MAC in one bank, where two could be read at once."""
-        macs = operator_of(step.op).macs(step.op)
-        return min(macs / 8, _SHARED_BANK_CYCLES) if self.names[1:] and self.ram_price > 0 else 0
+        return (
+            min(step.macs / 8, _SHARED_BANK_CYCLES) if self.names[1:] and self.ram_price > 0 else 0
+        )
 
 
 def copy_cycles(size: int, price: float, copies: int = 1) -> float:
@@ -83,7 +83,7 @@ def layer_cycles(bands: Bands, height: int) -> float:
     lone = full * left_over(bands.tile(0, per_call)) + (rest and left_over(bands.tile(0, rest)))
     share = lone / (len(whole.batch) * len(whole.rows) * len(whole.columns))
     calls = full + bool(rest)
-    return work(bands.step.op, speed) * (1 + share * speed.leftover) + calls * speed.per_call
+    return work(bands.step) * (1 + share * speed.leftover) + calls * speed.per_call
 
 
 def slide_cycles(reading: Reading, height: int) -> float:

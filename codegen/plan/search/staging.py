@@ -60,7 +60,7 @@ class StagingSearch:
         self._footprints = Footprints(step)
         self._whole = self._footprints.of(Tiling())
         self._required = tuple(name for name in self._whole if name in step.lowering.fast)
-        self._work = work(step.op, step.kernel.speed)
+        self._work = work(step)
         self._prices = {name: banks.price(step, name) for name in self._whole}
         self._in_place = {n: banks.in_place(step, n, f.moved_bytes) for n, f in self._whole.items()}
         self._paying = [
