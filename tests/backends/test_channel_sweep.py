@@ -79,10 +79,8 @@ FAMILIES = {
     ],
     "int8 arithmetic": lambda n: arithmetic(n, lambda *shape: int8(*shape, zero_point=n - 30)),
     "int16 arithmetic": lambda n: arithmetic(n, int16),
-    "matmul": lambda n: [
-        matmul(int8(2, n, zero_point=-5), int8(n, 2, zero_point=9)),
-        matmul(int16(2, n), int16(n, 2)),
-    ],
+    "int8 matmul": lambda n: [matmul(int8(2, n, zero_point=-5), int8(n, 2, zero_point=9))],
+    "int16 matmul": lambda n: [matmul(int16(2, n), int16(n, 2))],
     "16x8": lambda n: [
         retyped(layers.dense(int8(1, n), 2), "int16"),
         retyped(layers.conv(image(n, 2, 2), 2, (2, 1)), "int16"),
