@@ -27,7 +27,7 @@ class Rule:
     holds: Callable[[Op], bool]
 
 
-SPECIALISES = Rule("leave to fit its code to the weights' values", lambda op: op.specialises)
+SPECIALISES = Rule("weights that are fixed when compiling", lambda op: op.specialises)
 
 
 @dataclass(frozen=True, eq=False)

@@ -102,7 +102,9 @@ def corners():
         layers.conv(int8(1, 4, 4, 510), 8, (1, 1)),
     )
     for weight in (-128, -127, 127):
-        sums = [layers.dense(int8(1, 515), 4), layers.conv(int8(1, 3, 3, 510), 8, (1, 1))]
+        # The two dense layers' sums lie on either side of 24 bits.
+        sums = [layers.dense(int8(1, n), 4) for n in (515, 520)]
+        sums.append(layers.conv(int8(1, 3, 3, 510), 8, (1, 1)))
         for layer in (*each_kind(), *sums):
             layer.inputs[1].data[...] = weight
             yield layer
