@@ -93,7 +93,8 @@ def corners():
         # Offsets beyond the reach of a load.
         layers.depthwise(int8(1, 5, 70, 64), dilation=(2, 2)),
         layers.depthwise(int8(1, 3, 3, 4100)),
-        # A window that is wider than the image, so that its taps' offsets go back and forth.
+        # Windows that are wider than the image, so that their taps' offsets go back and forth.
+        layers.conv(int8(1, 6, 1, 55), 4, (3, 5)),
         layers.depthwise(int8(1, 6, 2, 24), kernel=(3, 5), dilation=(1, 3)),
         layers.conv(int8(1, 2, 3, 4), 2100, (1, 1)),
         # Long sums.
