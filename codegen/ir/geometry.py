@@ -169,6 +169,10 @@ class Window:
         return self.rows.kernel * self.columns.kernel
 
     @property
+    def is_padded(self) -> bool:
+        return any(axis.before or axis.after for axis in (self.rows, self.columns))
+
+    @property
     def output_shape(self) -> tuple[int, int, int, int]:
         return self.batches, self.rows.outputs, self.columns.outputs, self.out_channels
 

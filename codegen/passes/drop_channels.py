@@ -111,9 +111,8 @@ def _bounds(graph: Graph) -> dict[int, _Bounds]:
 def _centred(op: Op, ends: _Bounds) -> Iterator[Array]:
     """Padding is one more value that a tap can have."""
     window, zero = LINEAR[op.kind].window(op), op.input(0).zero_point
-    is_padded = any(axis.before or axis.after for axis in (window.rows, window.columns))
     for widen, end in zip((np.minimum, np.maximum), ends, strict=True):
-        yield widen(end - zero, 0) if is_padded else end - zero
+        yield widen(end - zero, 0) if window.is_padded else end - zero
 
 
 def _linear_bounds(op: Op, linear: Linear, ends: _Bounds) -> _Bounds:

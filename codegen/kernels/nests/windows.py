@@ -9,23 +9,23 @@ from codegen.ir import DType, Op
 from codegen.ir.geometry import Window
 from codegen.kernels.nests.microkernel import Microkernel, Packing
 from codegen.kernels.protocol import Constant, Kernel, Lowering, Rule, Scratch
+from codegen.ops import operator_of
 from codegen.ops.linear import OPERATORS
+from codegen.ops.sliding import Sliding
 
 # Depthwise tiles unroll their taps, whose addresses must stay within reach of LDRD.
 _MAX_TAPS = 128
 
 
 def window_of(op: Op) -> Window:
-    return OPERATORS[op.kind].window(op)
+    operator = operator_of(op)
+    assert isinstance(operator, Sliding)
+    return operator.window(op)
 
 
 def _is_depthwise(op: Op) -> bool:
     window = window_of(op)
     return window.in_channels == window.groups == window.out_channels
-
-
-def _is_padded(window: Window) -> bool:
-    return any(axis.before or axis.after for axis in (window.rows, window.columns))
 
 
 ONE_GROUP = Rule("every output to see every input channel", lambda op: window_of(op).groups == 1)
@@ -61,7 +61,7 @@ def product(micro: Microkernel) -> Iterator[Kernel]:
         window, packing = window_of(op), micro.pack(op)
         movers, length = packing.movers, window.taps * window.depth
         # A window that is not one run of the input is first copied to a patch.
-        patches = packing.pixels * (window.taps > 1 or _is_padded(window) or bool(movers.dtype))
+        patches = packing.pixels * (window.taps > 1 or window.is_padded or bool(movers.dtype))
         scratch = []
         if step := movers.interleave:
             # Two values to a word. Taps that are not whole steps are first put side by side.
@@ -104,7 +104,7 @@ def depthwise(micro: Microkernel) -> Iterator[Kernel]:
             "tile": packing.tile,
             "streams": [c.name for c in constants],
         }
-        if _is_padded(window):
+        if window.is_padded:
             count = window.out_channels + -window.out_channels % 4
             zeros = np.full(count, source.zero_point, source.dtype.numpy)
             # Bytes are stored as words, to be aligned like the pixels that they stand for.

@@ -128,9 +128,7 @@ class Drafts:
         for schedule in (*prefetching, scheduler.outline):
             plan = allocate(schedule, self._options.target)
             sizes = zip(banks.names, banks.sizes, strict=True)
-            full = [
-                (name, size) for name, size in sizes if plan.sizes[name] > size and name != main
-            ]
+            full = [(name, size) for name, size in sizes if plan.sizes[name] > size]
             if not full:
                 return Draft(cover, scheduler, plan)
         search.forbidden.add((_tensor_in_the_way(plan, *full[0]), banks.names.index(full[0][0])))

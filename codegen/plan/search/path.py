@@ -6,7 +6,7 @@ has few, so there too the search is exhaustive.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache, cached_property
 from itertools import product
 from typing import NamedTuple
@@ -60,11 +60,10 @@ class PathSearch:
         self._usage = usage = edges.usage
         # Tensors and the banks that they may not stay in.
         self.forbidden: set[tuple[int, int]] = set()
-        searches: dict[Hashable, StagingSearch] = {}
-        for step in usage.steps:
-            if (key := staging_key(step)) not in searches:
-                searches[key] = StagingSearch(step, banks)
-        self._layers = [searches[staging_key(step)] for step in usage.steps]
+        keys = list(map(staging_key, usage.steps))
+        alike = dict(zip(keys[::-1], usage.steps[::-1], strict=True))
+        searches = {key: StagingSearch(step, banks) for key, step in alike.items()}
+        self._layers = [searches[key] for key in keys]
         self._runs = cache(lambda *ends: RunStaging(edges.run(*ends), usage, banks))
         self._moves, self._taken = cache(lambda *at: list(self._all_moves(*at))), cache(self._take)
 
