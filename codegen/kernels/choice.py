@@ -33,7 +33,7 @@ class Candidate:
 
     @cached_property
     def in_pieces(self) -> "Candidate":
-        """This layer, in the form that suits a stream of rows."""
+        """This layer, in the form that suits a cascade of rows."""
         pieces = self.lowering.in_pieces
         return (
             replace(self, kernel=replace(self.kernel, lower=lambda _: pieces)) if pieces else self

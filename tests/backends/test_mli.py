@@ -130,7 +130,7 @@ def test_a_pool_with_deep_padding_is_sliced_by_channel():
     assert kernels(compiled) == [("mli", "maxpool_sa8")]
 
 
-def test_scratch_that_must_be_in_a_bank_is_there_in_a_stream_too():
+def test_scratch_that_must_be_in_a_bank_is_there_in_a_cascade_too():
     content = model(layers.softmax(int8(3, 3, 3, 20)), layers.conv(int8(1, 9, 9, 40), 3))
     compiled = assert_verifies(content, memory=xyz(60, 150, 1000), goal=Goal.RAM, **ON_2_0)
     assert ("mli", "softmax_sa8") in kernels(compiled)

@@ -63,7 +63,7 @@ def test_the_checker_rejects_rows_that_are_asked_for_twice():
     [stateful.delay_line(), stateful.loop(None), model(layers.reshape(layers.int8(1, 6, 4), 24))],
     ids=["state", "loop", "view"],
 )
-def test_models_that_cannot_stream(content):
+def test_models_that_cannot_take_rows(content):
     assert_verifies(content, input_rows=True)
 
 

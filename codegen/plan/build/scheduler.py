@@ -8,9 +8,9 @@ from codegen.ir import Tensor
 from codegen.ir.geometry import Region
 from codegen.kernels.choice import Candidate
 from codegen.kernels.protocol import OUTPUT
+from codegen.plan.build.cascader import Cascader
 from codegen.plan.build.operands import Site
 from codegen.plan.build.slicer import layer_nodes
-from codegen.plan.build.streamer import Streamer
 from codegen.plan.schedule import (
     Access,
     Buffer,
@@ -25,7 +25,7 @@ from codegen.plan.schedule import (
     Wait,
 )
 from codegen.plan.search.staging import Staging
-from codegen.plan.slices.stream import Stream
+from codegen.plan.slices.cascade import Cascade
 from codegen.plan.slices.usage import Usage
 from codegen.target import MAIN_MEMORY
 
@@ -39,7 +39,7 @@ class Layer(NamedTuple):
 class Placement:
     """How each layer is run, in order, and the bank of each tensor that stays in one."""
 
-    parts: Sequence[Layer | Stream]
+    parts: Sequence[Layer | Cascade]
     homes: Mapping[int, str] = field(default_factory=dict)
     shortfalls: Mapping[Candidate, Shortfall] = field(default_factory=dict)
     # Where everything else is.
@@ -51,7 +51,7 @@ class Placement:
 
 
 class Scheduler:
-    """`outline` has every buffer, so it can be packed. `finished` then adds the streams' calls."""
+    """`outline` has every buffer, so it can be packed. `finished` then adds the cascades' calls."""
 
     def __init__(self, usage: Usage, placement: Placement) -> None:
         self._usage, self.placement = usage, placement
@@ -72,7 +72,7 @@ class Scheduler:
         # Where the layers find each tensor. For an end, that may be a copy in a bank.
         self._homes = {t: buffer for t, buffer in self._ends.items() if t not in placement.homes}
         self._overwrites: dict[Buffer, Buffer] = {}
-        self._streamers: dict[int, Streamer] = {}
+        self._cascaders: dict[int, Cascader] = {}
 
         body: list[Node] = []
         time = 0
@@ -83,9 +83,9 @@ class Scheduler:
                 continue
             for step in part.run.steps:
                 self._add_homes(step, part.run.inner)
-            streamer = Streamer(part, usage, self._site)
-            self._streamers[len(body)] = streamer
-            body.append(streamer.outline)
+            cascader = Cascader(part, usage, self._site)
+            self._cascaders[len(body)] = cascader
+            body.append(cascader.outline)
             time += len(part.run.layers)
 
         inputs, outputs = (
@@ -99,7 +99,7 @@ class Scheduler:
             {buffer: t for t, buffer in self._homes.items() if t in placement.homes},
             placement.shortfalls,
             self._overwrites,
-            tuple(filter(None, (streamer.trail for streamer in self._streamers.values()))),
+            tuple(filter(None, (cascader.trail for cascader in self._cascaders.values()))),
             tuple(variables),
             {self._ends[owner_of(t).id]: t.dtype for t in (*usage.inputs, *graph.outputs)},
             placement.fast,
@@ -108,12 +108,12 @@ class Scheduler:
     def finished(self, plan: Plan) -> Plan:
         """A result that was packed above its source is computed from the last row to the first."""
         body = list(plan.schedule.body)
-        for index, streamer in self._streamers.items():
-            trail, backwards = streamer.trail, False
+        for index, cascader in self._cascaders.items():
+            trail, backwards = cascader.trail, False
             if trail:
                 distance = plan.offsets[trail.result] - plan.offsets[trail.source]
                 backwards = trail.forwards < distance < trail.source.size
-            body[index] = streamer.group(backwards)
+            body[index] = cascader.group(backwards)
         return replace(plan, schedule=replace(plan.schedule, body=tuple(body)))
 
     def _locate(self, tensor: Tensor) -> tuple[Buffer, int]:

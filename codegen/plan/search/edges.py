@@ -13,7 +13,7 @@ from codegen.kernels.choice import Candidate
 from codegen.kernels.protocol import OUTPUT
 from codegen.plan.search.estimate import slide_cycles
 from codegen.plan.search.forms import LayerForms, PricedForm
-from codegen.plan.slices.stream import Run, Stream
+from codegen.plan.slices.cascade import Cascade, Run
 from codegen.plan.slices.usage import Usage
 
 _LONGEST_RUN = 24
@@ -65,15 +65,15 @@ class Edges:
         changes = (born[time] - freed[time] for time in range(-1, len(usage.steps)))
         self._live = list(accumulate(changes))
         self.whole = [self._whole_layer(time) for time in range(len(usage.steps))]
-        # A stream can gain nothing unless it needs less than this, at one of its layers.
+        # A cascade can gain nothing unless it needs less than this, at one of its layers.
         self._fastest_peaks = [
             self.layer_peak(edge, layer.priced(None)[0].step, (), ())
             for edge, layer in zip(self.whole, forms, strict=True)
         ]
 
     @cached_property
-    def streams(self) -> list[list[Edge]]:
-        """For each layer, the streams that start at it."""
+    def cascades(self) -> list[list[Edge]]:
+        """For each layer, the cascades that start at it."""
         return [[*self._trailing(start), *self._fused(start)] for start in range(len(self.whole))]
 
     def forms(self, start: int, stop: int) -> Sequence[LayerForms]:
@@ -95,24 +95,24 @@ class Edges:
         scratch = self._scratch(step, tuple(staged))
         return edge.whole_bytes - self._resident(homes) - shared + scratch
 
-    def stream_peak(self, edge: Edge, stream: Stream, homes: Collection[int]) -> int:
-        """Main memory for a stream, if the tensors `homes` are in banks."""
-        held = self.held_bytes(edge, homes, stream.banks)
-        for position, step in enumerate(stream.run.steps):
+    def cascade_peak(self, edge: Edge, cascade: Cascade, homes: Collection[int]) -> int:
+        """Main memory for a cascade, if the tensors `homes` are in banks."""
+        held = self.held_bytes(edge, homes, cascade.banks)
+        for position, step in enumerate(cascade.run.steps):
             if not _carries(step):
-                held[position] += self._scratch(step, _staged(step, position, stream.banks))
+                held[position] += self._scratch(step, _staged(step, position, cascade.banks))
         return max(held)
 
     def held_bytes(
         self, edge: Edge, homes: Collection[int], staged: Collection[object]
     ) -> list[int]:
-        """Main memory in use as each layer of a stream runs, apart from its temporary scratch.
+        """Main memory in use as each layer of a cascade runs, apart from its temporary scratch.
 
-        That is the same for every choice of forms. `staged` has the keys of `Stream.banks`.
+        That is the same for every choice of forms. `staged` has the keys of `Cascade.banks`.
         """
         assert edge.height is not None
         run = self.run(edge.start, edge.stop)
-        trace, overlap = Stream(run, edge.height).trace, 0
+        trace, overlap = Cascade(run, edge.height).trace, 0
         if run.result is not None and run.result not in homes and run.source not in homes:
             overlap = self._sizes[run.result] - self._padded(max(trace.lead, 0))
         always = edge.whole_bytes - self._resident(homes) - min(overlap, self._most_overlap(run))
@@ -127,7 +127,7 @@ class Edges:
         return held
 
     def fitting_forms(self, edge: Edge, held: Sequence[int], budget: int) -> tuple[PricedForm, ...]:
-        """For each layer of a stream, its fastest form that fits the budget, or its leanest."""
+        """For each layer of a cascade, its fastest form that fits the budget, or its leanest."""
         chosen = []
         for layer, used in zip(self.forms(edge.start, edge.stop), held, strict=True):
             for form in layer.within(edge.height, budget - used):
@@ -162,7 +162,7 @@ class Edges:
         least = whole - self._most_overlap(self.run(time, time + 1))
         bands, scratch = layer.bands, self._scratch(layer.leanest)
         for height in _TRAILING_HEIGHTS if least + scratch < self._fastest_peaks[time] else ():
-            if bands.can_stream and height < bands.count and bands.per_call(height) == height:
+            if bands.can_cascade and height < bands.count and bands.per_call(height) == height:
                 cycles = layer.priced(height)[0].net_cycles
                 yield Edge(time, time + 1, height, whole, least, scratch, cycles)
 
@@ -179,7 +179,7 @@ class Edges:
         for time in range(start, min(start + _LONGEST_RUN, len(self._pieces))):
             layer = self._pieces[time]
             bands = layer.bands
-            if not bands.can_stream or (time > start and not usage.is_new(time - 1)):
+            if not bands.can_cascade or (time > start and not usage.is_new(time - 1)):
                 return
             whole += self._born[time]
             unfused_peak = max(unfused_peak, self._fastest_peaks[time])
@@ -215,7 +215,7 @@ class Edges:
 
 
 def _carries(step: Candidate) -> bool:
-    """Whether its scratch must last from call to call, and so throughout a stream."""
+    """Whether its scratch must last from call to call, and so throughout a cascade."""
     return any(scratch.carried for scratch in step.lowering.scratch)
 
 

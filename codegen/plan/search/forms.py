@@ -43,7 +43,7 @@ class LayerForms:
         self._others = sorted(larger, key=_spare)
         self.bands = bands_of(self.leanest, storage)
         self.priced = cache(self._priced)
-        self._can_stream = cache(lambda step: _geometry(step) == _geometry(self.leanest))
+        self._can_cascade = cache(lambda step: _geometry(step) == _geometry(self.leanest))
         self._waits = cache(self._weight_waits)
 
     @cached_property
@@ -56,7 +56,7 @@ class LayerForms:
         """Fastest first, the forms whose spare bytes fit. The leanest always comes last."""
         *others, last = self.priced(height)
         for form in others:
-            if form.spare_bytes <= free_bytes and (height is None or self._can_stream(form.step)):
+            if form.spare_bytes <= free_bytes and (height is None or self._can_cascade(form.step)):
                 yield form
         yield last
 
@@ -131,7 +131,7 @@ def _spare(step: Candidate) -> int:
 
 
 def _geometry(step: Candidate) -> Hashable:
-    """Forms that agree in this make the same calls in a stream, and need the same line buffers."""
+    """Forms that agree in this make the same calls in a cascade, and need the same line buffers."""
     lowering = step.lowering
     carried = tuple(scratch for scratch in lowering.scratch if scratch.carried)
     return lowering.layout, lowering.splits_image, tuple(lowering.inputs), carried

@@ -29,7 +29,7 @@ _TRADE_OFFS = 6
 
 
 class Solution(NamedTuple):
-    """A route whose buffers have addresses. `finished` adds its streams' calls, which is slow."""
+    """A route whose buffers have addresses. `finished` adds its cascades' calls, which is slow."""
 
     route: Route
     scheduler: Scheduler

@@ -8,7 +8,7 @@ from dataclasses import replace
 from codegen.kernels.cost import Cost
 from codegen.kernels.protocol import MAC_OPERANDS, OUTPUT
 from codegen.plan.search.estimate import MAIN_WEIGHT, Banks, copy_cycles
-from codegen.plan.slices.stream import Run, Stream
+from codegen.plan.slices.cascade import Cascade, Run
 from codegen.plan.slices.usage import Usage
 
 # A line buffer's tensor, or a layer's position in the run and one of its parameters.
@@ -72,10 +72,10 @@ class RunStaging:
         return round(cycles) if self._least_bytes <= sum(free) and cycles < math.inf else None
 
     def best(
-        self, stream: Stream, free: Sequence[int], homes: Mapping[int, int]
-    ) -> tuple[Cost, Stream] | None:
+        self, cascade: Cascade, free: Sequence[int], homes: Mapping[int, int]
+    ) -> tuple[Cost, Cascade] | None:
         """`homes` has the bank of each resident tensor."""
-        lines = stream.trace.lines
+        lines = cascade.trace.lines
         gains = {
             i: self._outside[i] - cycles for i, cycles in self._inside.items() if i not in homes
         }
@@ -103,7 +103,7 @@ class RunStaging:
         )
         left = (size for item, size in sizes.items() if item not in own and not self._inside[item])
         cost = Cost(round(cycles), sum(sizes[item] for item in own) + MAIN_WEIGHT * sum(left))
-        return cost, replace(stream, banks={i: self._banks.names[bank] for i, bank in own.items()})
+        return cost, replace(cascade, banks={i: self._banks.names[bank] for i, bank in own.items()})
 
     def _assign(
         self,

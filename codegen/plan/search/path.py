@@ -23,16 +23,16 @@ from codegen.plan.search.estimate import MAIN_WEIGHT, Banks, copy_cycles
 from codegen.plan.search.forms import PricedForm
 from codegen.plan.search.lines import RunStaging
 from codegen.plan.search.staging import Free, StagingSearch, staging_key
-from codegen.plan.slices.stream import Stream
+from codegen.plan.slices.cascade import Cascade
 
 # The search goes on from at most this many states after each layer.
 _BEAM = 48
-# Streams are tried from this many of the best states, besides the one with empty banks.
-_STREAMING_BEAM = 2
-# The most tensors that one layer, and one stream, may bring into the banks to stay.
-_LAYER_ARRIVALS, _STREAM_ARRIVALS = 3, 2
-# A layer in a stream is called before, in and after the loop, and each time its rows are moved.
-_STREAMED_CODE_BYTES = 6 * CALL_BYTES
+# Cascades are tried from this many of the best states, besides the one with empty banks.
+_CASCADE_BEAM = 2
+# The most tensors that one layer, and one cascade, may bring into the banks to stay.
+_LAYER_ARRIVALS, _CASCADE_ARRIVALS = 3, 2
+# A layer in a cascade is called before, in and after the loop, and each time its rows are moved.
+_CASCADED_CODE_BYTES = 6 * CALL_BYTES
 # What a byte of flash weighs in cycles, when flash is the goal.
 _FLASH_FIRST = 2**40
 _UNBOUNDED = 2**50
@@ -44,7 +44,7 @@ _State = frozenset[tuple[int, int]]
 class Route(NamedTuple):
     """A path through the edges: how each layer runs, and in which bank each tensor stays."""
 
-    parts: tuple[Layer | Stream, ...] = ()
+    parts: tuple[Layer | Cascade, ...] = ()
     homes: _State = frozenset()
     cost: Cost = Cost()
     # Bytes of main memory, if its buffers can be packed with no gaps.
@@ -74,7 +74,7 @@ class PathSearch:
         self._staging, self._run_staging = cache(self._staging_of), cache(self._staging_of_run)
         self._fastest_staging = cache(self._staging_of_fastest)
         self._transitions = cache(lambda *at: list(self._all_transitions(*at)))
-        self._layer, self._stream = cache(self._as_layer), cache(self._as_stream)
+        self._layer, self._cascade = cache(self._as_layer), cache(self._as_cascade)
         self._held = cache(self._held_bytes)
 
     def cheapest(self, budget: int = _UNBOUNDED) -> Route | None:
@@ -85,13 +85,13 @@ class PathSearch:
         if budget < self.edges.ends_bytes:
             return None
         reader = self._usage.row_reader
-        if reader is not None and (found := self._search(budget, {*self._streaming, reader}, True)):
+        if reader is not None and (found := self._search(budget, {*self._cascading, reader}, True)):
             return found
-        return self._search(budget, self._streaming)
+        return self._search(budget, self._cascading)
 
     @cached_property
-    def _streaming(self) -> set[int]:
-        """A stream starts only at a layer that would otherwise have an operand in main memory."""
+    def _cascading(self) -> set[int]:
+        """A cascade starts only at a layer that would otherwise have an operand in main memory."""
         layered, usage = self._search(_UNBOUNDED, ()), self._usage
         assert layered is not None
         settled = {tensor for tensor, _ in layered.homes}
@@ -99,7 +99,7 @@ class PathSearch:
         return {t for t, own in enumerate(usage.operands) if not settled.issuperset(own.values())}
 
     def _search(
-        self, budget: int, streaming: Collection[int], by_rows: bool = False
+        self, budget: int, cascading: Collection[int], by_rows: bool = False
     ) -> Route | None:
         in_banks, count = sum(self.banks.sizes), len(self.edges.whole)
         pending: dict[int, list[tuple[Route, _Transition]]] = defaultdict(list)
@@ -111,7 +111,7 @@ class PathSearch:
             for rank, state in enumerate(states):
                 before = routes[state]
                 for transition in self._transitions(
-                    time, state, rank <= _STREAMING_BEAM and time in streaming
+                    time, state, rank <= _CASCADE_BEAM and time in cascading
                 ):
                     if by_rows and self._holds_input(transition.edge):
                         continue
@@ -171,7 +171,7 @@ class PathSearch:
 
     def _cheapest_forms(self, transition: _Transition, budget: int) -> Route | None:
         """The edge in the forms that cost least within the budget, if it fits in any."""
-        ways = self._layer_ways if transition.edge.height is None else self._stream_ways
+        ways = self._layer_ways if transition.edge.height is None else self._cascade_ways
         fitting = (way for way in ways(transition, budget) if way and way.peak <= budget)
         return min(fitting, key=lambda way: self._rank(way.cost), default=None)
 
@@ -196,41 +196,41 @@ class PathSearch:
         steps = enumerate(part.run.steps)
         return all((i, s.name) in part.banks for i, step in steps for s in step.lowering.scratch)
 
-    def _stream_ways(self, transition: _Transition, budget: int) -> Iterator[Route | None]:
+    def _cascade_ways(self, transition: _Transition, budget: int) -> Iterator[Route | None]:
         """The forms that fit main memory. With banks, a few other sets of forms are tried too."""
         edge = transition.edge
         if not self.banks.names:
             if max(held := self._held(transition)) <= budget:
-                yield self._stream(transition, self.edges.fitting_forms(edge, held, budget))
+                yield self._cascade(transition, self.edges.fitting_forms(edge, held, budget))
             return
         layers = self.edges.forms(edge.start, edge.stop)
         fastest, lean = (tuple(own.priced(edge.height)[i] for own in layers) for i in (0, -1))
-        yield (way := self._stream(transition, fastest))
+        yield (way := self._cascade(transition, fastest))
         if fastest == lean or self._is_unhindered(way, budget):
             return
         if way and way.peak > budget:
-            (stream,) = way.parts
-            assert isinstance(stream, Stream)
-            held = self.edges.held_bytes(edge, dict(transition.homes), stream.banks)
-            yield (way := self._stream(transition, self.edges.fitting_forms(edge, held, budget)))
+            (cascade,) = way.parts
+            assert isinstance(cascade, Cascade)
+            held = self.edges.held_bytes(edge, dict(transition.homes), cascade.banks)
+            yield (way := self._cascade(transition, self.edges.fitting_forms(edge, held, budget)))
         # In a bank, each layer's scratch has bytes of its own, so they share what is free.
         share = sum(self._free(dict(transition.homes))) // len(layers)
-        yield self._stream(transition, self.edges.fitting_forms(edge, [0] * len(layers), share))
+        yield self._cascade(transition, self.edges.fitting_forms(edge, [0] * len(layers), share))
         if way is None or way.peak > budget:
-            yield self._stream(transition, lean)
+            yield self._cascade(transition, lean)
 
-    def _all_transitions(self, start: int, state: _State, streams: bool) -> Iterator[_Transition]:
+    def _all_transitions(self, start: int, state: _State, cascades: bool) -> Iterator[_Transition]:
         usage, banks = self._usage, self.banks
         stretches: dict[tuple[int, bool], list[Edge]] = defaultdict(list)
-        for edge in (self.edges.whole[start], *(self.edges.streams[start] if streams else ())):
+        for edge in (self.edges.whole[start], *(self.edges.cascades[start] if cascades else ())):
             stretches[edge.stop, edge.height is not None].append(edge)
-        for (stop, is_stream), edges in stretches.items():
-            flash = _STREAMED_CODE_BYTES * (stop - start) if is_stream else 0
-            for homes in self._placements(start, stop, state, is_stream):
+        for (stop, is_cascade), edges in stretches.items():
+            flash = _CASCADED_CODE_BYTES * (stop - start) if is_cascade else 0
+            for homes in self._placements(start, stop, state, is_cascade):
                 free, after = self._free(dict(homes)), self._lasting(homes, stop)
                 if min(free, default=0) < 0:
                     continue
-                waits = self._least_waits(start, stop, free, homes) if is_stream else 0
+                waits = self._least_waits(start, stop, free, homes) if is_cascade else 0
                 if waits is None:
                     continue
                 # The model's inputs and outputs lie outside the banks, so each is copied once.
@@ -240,7 +240,7 @@ class PathSearch:
                     yield _Transition(edge, homes, after, Cost(copies, 0, flash), waits)
 
     def _least_waits(self, start: int, stop: int, free: Free, homes: _State) -> int | None:
-        """A lower bound on what memories add to a stream, or None if it cannot fit the banks."""
+        """A lower bound on what memories add to a cascade, or None if it cannot fit the banks."""
         if self.banks.names:
             staging, saved = self._fastest_staging(start, stop)
             cycles = staging.least_cycles(free, dict(homes))
@@ -258,13 +258,13 @@ class PathSearch:
         return frozenset(home for home in homes if self._usage.last_use[home[0]] >= stop)
 
     def _placements(
-        self, start: int, stop: int, state: _State, is_stream: bool
+        self, start: int, stop: int, state: _State, is_cascade: bool
     ) -> Iterator[_State]:
         """Each way to add to `state` the tensors that these layers are the first to use."""
         usage, banks = self._usage, [i for i, size in enumerate(self.banks.sizes) if size]
         # Only a layer on its own copies the model's input or output to or from a bank.
         written = {operands[OUTPUT] for operands in usage.operands[start:stop]} & usage.ends
-        if is_stream and any(tensor in written for tensor, _ in state):
+        if is_cascade and any(tensor in written for tensor, _ in state):
             return
         used = (tensor for operands in usage.operands[start:stop] for tensor in operands.values())
         # A tensor that no later layer reads gains nothing from staying.
@@ -273,9 +273,9 @@ class PathSearch:
             for tensor in dict.fromkeys(used if banks else ())
             if usage.first_use[tensor] >= start
             and usage.last_use[tensor] >= stop
-            and not (tensor in usage.ends and (is_stream or self.banks.ram_price <= 0))
+            and not (tensor in usage.ends and (is_cascade or self.banks.ram_price <= 0))
         ]
-        most = _STREAM_ARRIVALS if is_stream else _LAYER_ARRIVALS
+        most = _CASCADE_ARRIVALS if is_cascade else _LAYER_ARRIVALS
         places = [[None, *((tensor, bank) for bank in banks)] for tensor in arriving[-most:]]
         yield from (state | frozenset(filter(None, chosen)) for chosen in product(*places))
 
@@ -312,21 +312,21 @@ class PathSearch:
         peak = self.edges.layer_peak(transition.edge, step, homes, staging.banks, staging.is_cut)
         return self._taken(transition, Layer(step, staging), form.cycles, option.cost, peak)
 
-    def _as_stream(self, transition: _Transition, forms: tuple[PricedForm, ...]) -> Route | None:
+    def _as_cascade(self, transition: _Transition, forms: tuple[PricedForm, ...]) -> Route | None:
         edge, homes = transition.edge, dict(transition.homes)
         assert edge.height is not None
         steps = tuple(form.step for form in forms)
         run = self.edges.run(edge.start, edge.stop).with_steps(steps)
         staging = self._run_staging(edge.start, edge.stop, steps)
-        if not (found := staging.best(Stream(run, edge.height), self._free(homes), homes)):
+        if not (found := staging.best(Cascade(run, edge.height), self._free(homes), homes)):
             return None
-        (added, stream), cycles = found, sum(form.cycles for form in forms) + edge.slide_cycles
+        (added, cascade), cycles = found, sum(form.cycles for form in forms) + edge.slide_cycles
         return self._taken(
-            transition, stream, cycles, added, self.edges.stream_peak(edge, stream, homes)
+            transition, cascade, cycles, added, self.edges.cascade_peak(edge, cascade, homes)
         )
 
     def _taken(
-        self, transition: _Transition, part: Layer | Stream, cycles: float, added: Cost, peak: int
+        self, transition: _Transition, part: Layer | Cascade, cycles: float, added: Cost, peak: int
     ) -> Route:
         """`cycles` are the kernels' own, and `added` is what slices and memories add to them."""
         in_banks = sum(self.banks.sizes) - sum(self._free(dict(transition.homes)))

@@ -187,7 +187,7 @@ class StagingSearch:
         sizes = {
             name: self._banks.padded(
                 footprints[name].slice_bytes
-                * (2 if mode.double_buffered and footprints[name].streams else 1)
+                * (2 if mode.double_buffered and footprints[name].changes else 1)
             )
             for name in mode.staged
         }
@@ -211,11 +211,11 @@ class StagingSearch:
     ) -> float:
         """With `least`, a bound for every tiling that moves no fewer bytes."""
         cycles = overlapped = 0.0
-        for name, (_, moved, streams, copies) in self._footprints.of(tiling).items():
+        for name, (_, moved, changes, copies) in self._footprints.of(tiling).items():
             if name in mode.staged:
                 own = copy_cycles(moved, self._prices[name], min(copies, 1) if least else copies)
                 cycles += own
-                overlapped += own * (mode.double_buffered and (streams or least))
+                overlapped += own * (mode.double_buffered and (changes or least))
             elif name not in homes:
                 cycles += max(self._in_place[name], moved * self._prices[name])
         # Calls hide copies, though never so well that moving more bytes is free.

@@ -1,1 +1,1 @@
-"""The geometry of slices and streams."""
+"""The geometry of slices and cascades."""

@@ -1,6 +1,6 @@
-"""A layer as a stream: bands of its output in order, and the stretch of input that each needs.
+"""A layer as a cascade: bands of its output in order, and the stretch of input that each needs.
 
-A band is the least part of a layer's output that a stream computes in one call: about one row of
+A band is the least part of a layer's output that a cascade computes in one call: about one row of
 an image, across all its channels. Everything here comes from the layer's layout, so a kernel that
 can be sliced can be fused.
 """
@@ -60,7 +60,7 @@ class Bands:
         return len(self.ends) - 1
 
     @property
-    def can_stream(self) -> bool:
+    def can_cascade(self) -> bool:
         """A band is never more than one image, and a search over many of them takes too long."""
         return 1 < self.count <= _MOST_BANDS
 

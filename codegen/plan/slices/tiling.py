@@ -91,7 +91,7 @@ class Footprint(NamedTuple):
     # Of the model's own data, over the whole layer.
     moved_bytes: int
     # Whether it differs from each call to the next.
-    streams: bool
+    changes: bool
     # One for each slice, and more where there are gaps between a slice's rows or pixels.
     copies: int
 
@@ -140,10 +140,10 @@ class Footprints:
                 if use.varies or reloaded:
                     moved = moved * (use.total if reloaded else use.unshared) // count
                     reloaded = True
-            streams = bool(axes) and axes[0][1][name].varies
+            changes = bool(axes) and axes[0][1][name].varies
             size = largest * self._types[name].size
             copies = regions[name].runs * math.ceil(moved / max(size, 1))
-            footprints[name] = Footprint(size, moved, streams, copies)
+            footprints[name] = Footprint(size, moved, changes, copies)
         return footprints
 
     def _measure_axis(self, axis: int, size: int | None) -> tuple[int, dict[str, _AxisUse]]:

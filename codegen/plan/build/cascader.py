@@ -1,4 +1,4 @@
-"""Makes a stream's buffers, and then its calls and the copies that keep its line buffers full."""
+"""Makes a cascade's buffers, and then its calls and the copies that keep its line buffers full."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,13 +12,13 @@ from codegen.plan.build.loops import roll
 from codegen.plan.build.operands import Site, make_call, operand_homes
 from codegen.plan.rows import reads_rows
 from codegen.plan.schedule import Access, Buffer, Copy, Group, Leaf, Node, Trail, Use, Wait
-from codegen.plan.slices.stream import Move, Progress, Stream
+from codegen.plan.slices.cascade import Cascade, Move, Progress
 from codegen.plan.slices.tiling import operand_regions
 from codegen.plan.slices.usage import Usage
 
 
 class _Line:
-    """A line buffer. Positions are bytes of the tensor, counted in the stream's direction."""
+    """A line buffer. Positions are bytes of the tensor, counted in the cascade's direction."""
 
     def __init__(self, buffer: Buffer, tensor: Tensor, parameter: str) -> None:
         self.buffer, self.tensor, self.parameter = buffer, tensor, parameter
@@ -52,11 +52,11 @@ class _Line:
             yield Copy(step, (source, self.access(Use.WRITE, *ends)), immediate=True)
 
 
-class Streamer:
-    def __init__(self, stream: Stream, usage: Usage, site: Site) -> None:
+class Cascader:
+    def __init__(self, cascade: Cascade, usage: Usage, site: Site) -> None:
         """The site is asked only about tensors that are whole somewhere."""
-        self._stream, self._usage, self._locate = stream, usage, site.locate
-        run, lines = stream.run, stream.trace.lines
+        self._cascade, self._usage, self._locate = cascade, usage, site.locate
+        run, lines = cascade.run, cascade.trace.lines
         self._lines: dict[int, _Line] = {}
         self._lives: dict[Buffer, range] = {}
         self._homes: list[dict[str, Access]] = []
@@ -64,9 +64,11 @@ class Streamer:
         for position, step in enumerate(run.steps):
             for name, tensor in step.tensors.items():
                 held = tensor if name == OUTPUT else usage.storage.owner(tensor)
-                if held.id not in self._lines and (held.id in run.inner or held.id in stream.banks):
+                if held.id not in self._lines and (
+                    held.id in run.inner or held.id in cascade.banks
+                ):
                     (size, live), label = lines[held.id], f"{step.op.label}_{name}_rows"
-                    memory = stream.banks.get(held.id, site.memory(label))
+                    memory = cascade.banks.get(held.id, site.memory(label))
                     buffer = Buffer(label, size, held.dtype.scalar.size, memory)
                     self._lines[held.id], self._lives[buffer] = _Line(buffer, held, name), live
             self._homes.append(self._operands(position, step, site))
@@ -74,11 +76,11 @@ class Streamer:
     @property
     def outline(self) -> Group:
         """With no body yet. That depends on where the buffers go."""
-        return Group(self._stream.run.steps, (), self._lives)
+        return Group(self._cascade.run.steps, (), self._lives)
 
     @cached_property
     def trail(self) -> Trail | None:
-        run, tensors = self._stream.run, self._usage.tensors
+        run, tensors = self._cascade.run, self._usage.tensors
         if run.source is None or run.result is None:
             return None
         source, result = (self._locate(tensors[end])[0] for end in (run.source, run.result))
@@ -87,27 +89,27 @@ class Streamer:
         above = source.size
         if self._mirror is not None:
             above = min(above, source.size - result.size + self._mirror.trace.lead)
-        return Trail(result, source, -self._stream.trace.lead, above)
+        return Trail(result, source, -self._cascade.trace.lead, above)
 
     def group(self, backwards: bool) -> Group:
-        stream = self._mirror if backwards else self._stream
-        assert stream is not None
+        cascade = self._mirror if backwards else self._cascade
+        assert cascade is not None
         for line in self._lines.values():
             line.backwards, line.base, line.filled = backwards, 0, 0
-        progress = Progress(stream.run.layers)
-        turns = [(move.layer, self._turn(stream, move, progress)) for move in stream.trace.moves]
+        progress = Progress(cascade.run.layers)
+        turns = [(move.layer, self._turn(cascade, move, progress)) for move in cascade.trace.moves]
         preloads = (*self._preloads, Wait()) if self._preloads else ()
         return replace(self.outline, body=(*preloads, *_nested(turns)))
 
     @cached_property
-    def _mirror(self) -> Stream | None:
-        """The same stream from the last row to the first, if it can use the same buffers."""
-        stream = self._stream
-        if any(scratch.carried for step in stream.run.steps for scratch in step.lowering.scratch):
+    def _mirror(self) -> Cascade | None:
+        """The same cascade from the last row to the first, if it can use the same buffers."""
+        cascade = self._cascade
+        if any(scratch.carried for step in cascade.run.steps for scratch in step.lowering.scratch):
             return None
-        if any(map(reads_rows, stream.run.steps)):
+        if any(map(reads_rows, cascade.run.steps)):
             return None
-        mirror = replace(stream, run=stream.run.mirrored())
+        mirror = replace(cascade, run=cascade.run.mirrored())
         for tensor, line in self._lines.items():
             (size, live), given = mirror.trace.lines[tensor], self._lives[line.buffer]
             if size > line.buffer.size or live.start < given.start or live.stop > given.stop:
@@ -115,21 +117,21 @@ class Streamer:
         return mirror
 
     def _operands(self, position: int, step: Candidate, site: Site) -> dict[str, Access]:
-        stream, storage = self._stream, self._usage.storage
-        layout, throughout = step.lowering.layout, range(len(stream.run.layers))
+        cascade, storage = self._cascade, self._usage.storage
+        layout, throughout = step.lowering.layout, range(len(cascade.run.layers))
 
         def locate(tensor: Tensor) -> tuple[Buffer, int]:
             owner = storage.owner(tensor).id
-            if owner in stream.run.inner:
+            if owner in cascade.run.inner:
                 return self._lines[owner].buffer, storage.offset(tensor)
             return self._locate(tensor)
 
-        scratch = (s.name for s in step.lowering.scratch if (position, s.name) in stream.banks)
-        banks = {name: stream.banks[position, name] for name in scratch}
+        scratch = (s.name for s in step.lowering.scratch if (position, s.name) in cascade.banks)
+        banks = {name: cascade.banks[position, name] for name in scratch}
         homes = operand_homes(step, site._replace(locate=locate), banks, [layout.whole.channels])
         for name, home in homes.items():
-            if home.buffer.constant and (position, name) in stream.banks:
-                size, bank = home.buffer.size, stream.banks[position, name]
+            if home.buffer.constant and (position, name) in cascade.banks:
+                size, bank = home.buffer.size, cascade.banks[position, name]
                 slot = Buffer(f"{home.buffer.name}_slice", size, home.buffer.alignment, bank)
                 source = home.part(Region.flat(range(home.buffer.constant.data.size)))
                 target = replace(source, use=Use.WRITE, buffer=slot)
@@ -141,11 +143,11 @@ class Streamer:
                 self._lives.setdefault(home.buffer, live)
         return homes
 
-    def _turn(self, stream: Stream, move: Move, progress: Progress) -> tuple[Node, ...]:
+    def _turn(self, cascade: Cascade, move: Move, progress: Progress) -> tuple[Node, ...]:
         """One call, with the copies that it needs."""
-        layer = stream.run.layers[move.layer]
+        layer = cascade.run.layers[move.layer]
         step, tile = layer.step, layer.tile(move.first, move.stop)
-        made = {other.step.op.output.id for other in stream.run.layers} if stream.banks else None
+        made = {other.step.op.output.id for other in cascade.run.layers} if cascade.banks else None
         before: list[Node] = []
         for reading in layer.reads if made else ():
             line, stop = self._lines.get(reading.owner), reading.stops[move.stop - 1]
@@ -158,7 +160,7 @@ class Streamer:
             start, stop = layer.ends[move.first], layer.ends[move.stop]
             before += line.slide(step, min(progress.first_needed(line.tensor.id), start))
             line.filled = stop
-            if line.tensor.id not in stream.run.inner:
+            if line.tensor.id not in cascade.run.inner:
                 after += self._transfer(step, line, start, stop, Use.READ)
         progress.done[move.layer] = move.stop
 

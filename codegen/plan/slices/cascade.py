@@ -33,7 +33,7 @@ class Line(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """A stream's calls in order, and the memory that this order needs."""
+    """A cascade's calls in order, and the memory that this order needs."""
 
     moves: Sequence[Move]
     lines: Mapping[int, Line]
@@ -101,7 +101,7 @@ class Run:
 
 
 @dataclass(frozen=True, eq=False)
-class Stream:
+class Cascade:
     """A run, with the height of its calls and the banks that it uses."""
 
     run: Run
