@@ -35,31 +35,31 @@ FLOATS = PlainTile(9, Epilogue((AddBias(), Bound(0, 6))))
 NEAR, FAR = (3, 24, 8, 8, 8), (3, 5000, 200, 200, 5000)
 
 
-def epilogue(*steps):
-    return Epilogue((AddBias(), *steps, Bound(0, 90)))
+def epilogue(*stages):
+    return Epilogue((AddBias(), *stages, Bound(0, 90)))
 
 
-def product(steps, operands=INT8, length=27, pixels=2, width=4, geometry=(27, 4)):
-    tile = HeliumProduct(length, steps, True, operands)
+def product(stages, operands=INT8, length=27, pixels=2, width=4, geometry=(27, 4)):
+    tile = HeliumProduct(length, stages, True, operands)
     return "conv_tile", {
         "tile": tile,
         "pixels": pixels,
         "width": width,
-        "steps": geometry,
+        "strides": geometry,
         "aligned": False,
     }
 
 
-def depthwise(steps, width, geometry=NEAR):
-    tile = HeliumDepthwise((range(4), range(4, 9)), width, 3 * (width >= 8), steps)
+def depthwise(stages, width, geometry=NEAR):
+    tile = HeliumDepthwise((range(4), range(4, 9)), width, 3 * (width >= 8), stages)
     return "depthwise_tile", {"tile": tile, "geometry": geometry, "aligned": False}
 
 
-def requantising(step):
+def requantising(stage):
     """Each tile that has a `Rescale`, with the number of vectors of sums in its code."""
-    steps = epilogue(step)
-    row = {"tile": HeliumRow(2, steps), "pixels": 8, "geometry": (9, 4, 100, 3)}
-    panel = {"width": 5, "depth": 600, "zeros": (3, -4), "step": step, "out_step": 200}
+    stages = epilogue(stage)
+    row = {"tile": HeliumRow(2, stages), "pixels": 8, "geometry": (9, 4, 100, 3)}
+    panel = {"width": 5, "depth": 600, "zeros": (3, -4), "rescale": stage, "out_stride": 200}
     binary = {
         "output": (DType.INT8, 0, Clamp(0, 90)),
         "symbol": "*",
@@ -67,12 +67,12 @@ def requantising(step):
         "rest": 0,
     }
     return [
-        (product(steps), 2),
-        (depthwise(steps, 16), 4),
-        (depthwise(steps, 8), 2),
+        (product(stages), 2),
+        (depthwise(stages, 16), 4),
+        (depthwise(stages, 8), 2),
         (("row_tile", row), 2),
         (("panel_tile", panel), 2),
-        (("binary_run", {**binary, "epilogue": Epilogue((step,))}), 2),
+        (("binary_run", {**binary, "epilogue": Epilogue((stage,))}), 2),
     ]
 
 
@@ -94,26 +94,26 @@ INSTANCES = [
     ),
     depthwise(epilogue(Rescale(RoundingMode.TWICE, None, DType.INT16)), 5, FAR),
     depthwise(epilogue(Rescale(RoundingMode.TWICE, None)), 16, None),
-    ("add_pixels", {"step": 200}),
-    ("copy_rows", {"rows": 3, "run": 40, "step": 500, "widens": False}),
+    ("add_pixels", {"stride": 200}),
+    ("copy_rows", {"rows": 3, "run": 40, "stride": 500, "widens": False}),
     ("dot", {"types": (DType.INT8, DType.INT8), "zeros": None}),
     ("dot", {"types": (DType.INT16, DType.INT8), "zeros": (0, 0)}),
     ("float_depthwise", {"tile": FLOATS, "geometry": FAR, "aligned": True}),
     ("float_ends", {}),
     ("float_gates", {"units": 5, "limits": (-3.0, 3.0)}),
     ("float_pairs", {"symbol": "-", "moves": (True, False), "epilogue": FLOATS.epilogue}),
-    ("float_tile", {"tile": FLOATS, "pixels": 2, "width": 11, "steps": (9, 11), "aligned": True}),
+    ("float_tile", {"tile": FLOATS, "pixels": 2, "width": 11, "strides": (9, 11), "aligned": True}),
     ("gates", {"units": 5, "fixed": None, "is_limited": True}),
     (
         "largest_float",
-        {"steps": (2000, 200), "dtype": DType.FLOAT32, "clamp": Clamp(0, 6), "ragged": True},
+        {"strides": (2000, 200), "dtype": DType.FLOAT32, "clamp": Clamp(0, 6), "ragged": True},
     ),
-    ("spread_row", {"groups": 2, "depth": 3, "plane": 100, "steps": (6, 9), "zero": -7}),
-    ("spread_row", {"groups": 1, "depth": 40, "plane": 900, "steps": (200, 120), "zero": 0}),
+    ("spread_row", {"groups": 2, "depth": 3, "plane": 100, "strides": (6, 9), "zero": -7}),
+    ("spread_row", {"groups": 1, "depth": 40, "plane": 900, "strides": (200, 120), "zero": 0}),
     ("to_levels", {"least": -127}),
     (
         "whole_sums",
-        {"tile": PlainTile(100, ()), "pixels": 1, "width": 8, "steps": (9, 16), "aligned": False},
+        {"tile": PlainTile(100, ()), "pixels": 1, "width": 8, "strides": (9, 16), "aligned": False},
     ),
 ]
 
@@ -138,8 +138,8 @@ def test_the_code_bytes_are_the_assemblers(reserves_r9, tmp_path):
 
 @pytest.mark.parametrize("mode", RoundingMode)
 def test_every_tile_obeys_its_rescale(mode):
-    step, fix_ties = Rescale(mode, SCALE, even_bit=SCALE.shift), mode is RoundingMode.TWICE
-    for (name, parameters), vectors in requantising(step):
+    stage, fix_ties = Rescale(mode, SCALE, even_bit=SCALE.shift), mode is RoundingMode.TWICE
+    for (name, parameters), vectors in requantising(stage):
         text = ROUTINES[name](Core(), **parameters).listing.text
         assert text.count("vqdmulh.s32") == vectors * (mode is RoundingMode.ONCE), name
         assert text.count("vqrdmulh.s32") == vectors * mode.startswith("twice"), name
@@ -162,7 +162,7 @@ def test_a_predicated_block_marks_its_instructions():
 
 
 @pytest.mark.parametrize(
-    ("load", "size", "step", "expected"),
+    ("load", "size", "stride", "expected"),
     [
         ("vldrb.8", 1, -127, ["vldrb.8 q0, [r0], #-127"]),
         ("vldrb.8", 1, 128, ["vldrb.8 q0, [r0]", "addw r0, r0, #128"]),
@@ -170,8 +170,8 @@ def test_a_predicated_block_marks_its_instructions():
         ("vldrw.32", 4, 4096, ["vldrw.32 q0, [r0]", "movw r2, #4096", "add r0, r0, r2"]),
     ],
 )
-def test_a_walk_takes_a_step_of_any_length(load, size, step, expected):
+def test_a_walk_takes_a_stride_of_any_length(load, size, stride, expected):
     asm = Mve(Core(), saves=())
-    asm.walk(load, Q[0], R0, step)
-    asm.finish_walk(R0, step, R2, size)
+    asm.walk(load, Q[0], R0, stride)
+    asm.finish_walk(R0, stride, R2, size)
     assert asm.finish().text.splitlines()[:-1] == expected

@@ -75,7 +75,7 @@ static void {{ name }}(const int8_t *in, const int8_t *weights, const int32_t *s
             const int32_t *const own = &scales[5 * c];
             int64_t x = own[0];
             for (int k = 0; k < {{ tile.length }}; k++) {
-                x += in[p * {{ steps[0] }} + k] * weights[c * {{ tile.length }} + k];
+                x += in[p * {{ strides[0] }} + k] * weights[c * {{ tile.length }} + k];
             }
             x = x * own[1] * own[2];
 {% if tile.rounding == "to even" %}
@@ -90,7 +90,7 @@ static void {{ name }}(const int8_t *in, const int8_t *weights, const int32_t *s
 {% endif %}
             x = (x + own[3]) >> own[4];
             x = x < {{ tile.low }} ? {{ tile.low }} : x > {{ tile.high }} ? {{ tile.high }} : x;
-            out[p * {{ steps[1] }} + c] = (int8_t)x;
+            out[p * {{ strides[1] }} + c] = (int8_t)x;
         }
     }
 }

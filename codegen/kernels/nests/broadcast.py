@@ -36,7 +36,7 @@ class BinaryOperand:
 
     @property
     def moves(self) -> bool:
-        """Whether the innermost loop steps through it."""
+        """Whether the innermost loop moves through it."""
         return bool(self.strides[-1])
 
     def element(self, depth: int, index: Value) -> Expression:
@@ -80,16 +80,16 @@ def lower_binary(op: Op, template: str, prescale: bool = True, **parameters: obj
     has_short_factors = op.kind == "MUL" and not has_long_products(op)
 
     operands, constants, inputs, widths = [], [], {}, []
-    for name, tensor, steps, term in zip("ab", tensors, strides, terms, strict=True):
-        width, repeated = (steps[0], False) if steps[0] else (tensor.count, True)
+    for name, tensor, own_strides, term in zip("ab", tensors, strides, terms, strict=True):
+        width, repeated = (own_strides[0], False) if own_strides[0] else (tensor.count, True)
         if not tensor.is_constant:
             inputs[name] = tensor
             widths.append((width, repeated))
-            operands.append(BinaryOperand(name, tensor.dtype, steps, term))
+            operands.append(BinaryOperand(name, tensor.dtype, own_strides, term))
         elif _is_uniform(op, tensor):
             value = tensor.value.reshape(-1)[:1]
             literal = term.apply(value) if term else value
-            operands.append(BinaryOperand(name, tensor.dtype, steps, literal=literal[0]))
+            operands.append(BinaryOperand(name, tensor.dtype, own_strides, literal=literal[0]))
         else:
             data = tensor.value
             reused = tensor.count < op.output.count and tensor.count <= _PRESCALED_LIMIT
@@ -99,7 +99,7 @@ def lower_binary(op: Op, template: str, prescale: bool = True, **parameters: obj
             constants.append(
                 Constant(name, data, None if repeated else "rows", width, tensor.nbytes)
             )
-            operands.append(BinaryOperand(name, DType(data.dtype.name), steps, term))
+            operands.append(BinaryOperand(name, DType(data.dtype.name), own_strides, term))
 
     parameters = {
         "counts": counts,

@@ -52,7 +52,7 @@ class GemmTile(Contract):
     width: int
     # From one pixel's window to the next, and from its outputs to the next. Where the packing
     # `reads_runs`, the count of a window's runs and their stride may follow.
-    steps: tuple[int, ...]
+    strides: tuple[int, ...]
     # Whether every pixel of the layer's input starts on a word, and is whole words.
     aligned: bool = True
 
@@ -107,8 +107,8 @@ class PlaneTile(Contract):
 
 class ColumnStrides(NamedTuple):
     # From one pixel's window to the next, and from its output to the next.
-    in_step: int
-    out_step: int
+    in_stride: int
+    out_stride: int
     # From one group's plane to the next.
     plane: int
     # Channels that read each plane, or 0 if there is only one plane.
@@ -180,7 +180,7 @@ class WinogradOutputs(Contract):
 
     epilogue: Epilogue
     point_words: int
-    out_step: int
+    out_stride: int
     # Whether `pixels` may be other than a multiple of 4.
     is_ragged: bool
 
@@ -196,7 +196,7 @@ class PanelPack(Contract):
     width: int
     depth: int
     # In `b`: along a column, and from one column to the next.
-    steps: tuple[int, int]
+    strides: tuple[int, int]
     # The zero point of `b`. If None, it is the last argument.
     zero: int | None
 
@@ -211,11 +211,11 @@ class PanelTile(Contract):
 
     width: int
     depth: int
-    out_step: int
+    out_stride: int
     # The zero points of `a` and `b`, and the requantisation. If both are None, four arguments
     # follow: the zero points of `a` and `out`, and the multiplier's mantissa and shift.
     zeros: tuple[int, int] | None
-    step: Rescale | None
+    rescale: Rescale | None
     rounding: Rounding
 
 
@@ -296,7 +296,7 @@ class WindowMaximum(Contract):
     """
 
     # From one row to the next, and from one pixel to the next.
-    steps: tuple[int, int]
+    strides: tuple[int, int]
     dtype: DType
     clamp: Clamp
     # Whether `channels` may be other than a multiple of `lanes`. The last lanes may then overlap.
@@ -311,7 +311,7 @@ class PixelSums(Contract):
     """
 
     # From one pixel to the next.
-    step: int
+    stride: int
 
 
 @dataclass(frozen=True)

@@ -77,11 +77,11 @@ def panels(micro: Microkernel, widens: bool = False) -> Iterator[Kernel]:
 
     def lower(op: Op) -> Lowering:
         lowering = lower_matmul(op)
-        step = _rescale(op) if op.specialises else None
+        rescale = _rescale(op) if op.specialises else None
         parameters = {
             **lowering.parameters,
             "lanes": width,
-            "step": step,
+            "rescale": rescale,
             "packs": bool(scratch(op)),
         }
         template = "nests/matrices.c.j2"

@@ -50,7 +50,7 @@ class Movers(NamedTuple):
     # copy_block(to, from) copies a block of weights to RAM.
     copy_block: str = ""
     # Given the same two lengths: whether the tile can read a window that has no padding where it
-    # lies in the input, as `GemmTile.steps` describes.
+    # lies in the input, as `GemmTile.strides` describes.
     reads_runs: Callable[[int, int], bool] = lambda run, length: False
 
 

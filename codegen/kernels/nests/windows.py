@@ -27,14 +27,14 @@ class TapGeometry(NamedTuple):
     """Where a depthwise filter's taps lie, and how far apart its pixels are, in elements."""
 
     columns: int
-    tap_row_step: int
-    tap_column_step: int
-    in_step: int
-    out_step: int
+    tap_row_stride: int
+    tap_column_stride: int
+    in_stride: int
+    out_stride: int
 
     def offset(self, tap: int) -> int:
         row, column = divmod(tap, self.columns)
-        return row * self.tap_row_step + column * self.tap_column_step
+        return row * self.tap_row_stride + column * self.tap_column_stride
 
 
 @lru_cache(maxsize=8)
@@ -130,11 +130,11 @@ def product(micro: Microkernel, block_bytes: Callable[[Op], int] = lambda _: 0) 
             tiles * packing.pixels * (window.taps > 1 or window.is_padded or bool(movers.dtype))
         )
         scratch = []
-        if step := movers.interleave:
-            # Two values to a word. Taps that are not whole steps are first put side by side.
-            length += -length % step
+        if chunk := movers.interleave:
+            # Two values to a word. Taps that are not whole chunks are first put side by side.
+            length += -length % chunk
             scratch.append(Scratch("lanes", DType.UINT32, length // 2 * packing.pixels * tiles))
-            patches = int(window.taps > 1 and window.depth % step != 0)
+            patches = int(window.taps > 1 and window.depth % chunk != 0)
         if patches:
             dtype = movers.dtype or op.input(0).dtype
             scratch.append(Scratch("patch", dtype, patches * length + movers.slack))

@@ -43,7 +43,7 @@ class Channels:
     filters: Array
     # With the input's zero point folded in, so padding must be given that value.
     bias: Array
-    # [channel, word]: what the epilogue's steps take, or no words if it is shared.
+    # [channel, word]: what the epilogue's stages take, or no words if it is shared.
     scales: Array
     epilogue: Epilogue
     # Bytes of the model's own weights and bias.
@@ -122,9 +122,9 @@ def prepare_channels(op: Op) -> Channels | None:
     if not op.specialises:
         # `kernels/general.py` adds the activation.
         mode = mode_without_ties(op, shows_negatives=activation(op) not in RECTIFIERS)
-        steps = Epilogue((AddBias(), Amplify(), Rescale(mode, None, op.output.dtype)))
+        stages = Epilogue((AddBias(), Amplify(), Rescale(mode, None, op.output.dtype)))
         words = np.column_stack([gains, scales])
-        return Channels(filters, bias, words, steps, weight_bytes_of(op), True, _largest_input(op))
+        return Channels(filters, bias, words, stages, weight_bytes_of(op), True, _largest_input(op))
     # A refitted channel's sums are never negative where its output rises.
     mode = mode_without_ties(op, integer_bounds(op)[0] < zero_point and bool(fits.any()))
     return _rescaled(op, filters, bias, np.column_stack([gains, scales]), mode)
@@ -181,8 +181,8 @@ def _split(sums: Sums) -> Channels | None:
         return None
     words = np.column_stack([mantissas << 16, top % (1 << right), right, top >> right])
     floor = [Bound(0, None)] * (activation(op) in RECTIFIERS)
-    steps, size = Epilogue((AddBias(), WideRescale(), *floor)), weight_bytes_of(op)
-    return Channels(sums.filters, sums.bias & 0xFFFF, words, steps, size, True, _largest_input(op))
+    stages, size = Epilogue((AddBias(), WideRescale(), *floor)), weight_bytes_of(op)
+    return Channels(sums.filters, sums.bias & 0xFFFF, words, stages, size, True, _largest_input(op))
 
 
 def can_split(op: Op) -> bool:
@@ -203,12 +203,12 @@ def _rescaled(op: Op, filters: Array, bias: Array, words: Array, mode: RoundingM
     amplifies, scales = bool((words[:, 0] > 1).any()), words[:, 1:]
     shared = Scale(*scales[0].tolist()) if (scales == scales[0]).all() and not amplifies else None
     even_bit = Scale(*scales[0].tolist()).shift if mode is RoundingMode.TO_EVEN else 0
-    step = Rescale(mode, shared, op.output.dtype, even_bit)
+    rescale = Rescale(mode, shared, op.output.dtype, even_bit)
     return Channels(
         filters=filters,
         bias=bias,
         scales=words[:, 4 if shared else 1 - amplifies :],
-        epilogue=Epilogue.of(op, AddBias(), *[Amplify()] * amplifies, step),
+        epilogue=Epilogue.of(op, AddBias(), *[Amplify()] * amplifies, rescale),
         model_bytes=weight_bytes_of(op),
         largest_input=_largest_input(op),
     )

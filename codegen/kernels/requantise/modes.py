@@ -67,5 +67,5 @@ def shared_rescale(
 def short_epilogue(op: Op) -> Epilogue | None:
     """The epilogue of a quantised MUL, ADD or SUB, if its multiplier allows one."""
     shows_negatives = integer_bounds(op)[0] < op.output.zero_point
-    step = shared_rescale(op, scaling(op).multiplier, largest_combined(op), shows_negatives)
-    return Epilogue.of(op, step) if step else None
+    rescale = shared_rescale(op, scaling(op).multiplier, largest_combined(op), shows_negatives)
+    return Epilogue.of(op, rescale) if rescale else None

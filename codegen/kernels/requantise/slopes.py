@@ -14,9 +14,9 @@ from codegen.ops.arithmetic.fixed_point import INT32_MAX
 
 def may_slope(channels: Channels) -> bool:
     """Ties that go away from zero or to even bend the stairs, so that no line fits them."""
-    steps, rescale = channels.epilogue, channels.epilogue.rescale
+    stages, rescale = channels.epilogue, channels.epilogue.rescale
     is_bent = rescale and rescale.rounding in (RoundingMode.TWICE, RoundingMode.TO_EVEN)
-    return steps.dtype.size == 1 and not steps.has("amplify") and not is_bent
+    return stages.dtype.size == 1 and not stages.has("amplify") and not is_bent
 
 
 def sloped(op: Op) -> Channels:

@@ -50,16 +50,16 @@ def fit(
     return Fit(slope, least_start + extra, -((extra * slope - missing) // unit))
 
 
-def _first_multiple(step: int, modulus: int, low: int, high: int) -> int | None:
-    """The least n for which n * step % modulus is from low to high, as in Euclid's algorithm."""
+def _first_multiple(factor: int, modulus: int, low: int, high: int) -> int | None:
+    """The least n for which n * factor % modulus is from low to high, as in Euclid's algorithm."""
     if low == 0 or high >= modulus:
         return 0
-    if step == 0:
+    if factor == 0:
         return None
-    if (count := -(-low // step)) * step <= high:
+    if (count := -(-low // factor)) * factor <= high:
         return count
-    wraps = _first_multiple(modulus % step, step, -high % step, -low % step)
-    return None if wraps is None else -(-(low + wraps * modulus) // step)
+    wraps = _first_multiple(modulus % factor, factor, -high % factor, -low % factor)
+    return None if wraps is None else -(-(low + wraps * modulus) // factor)
 
 
 def rounded_twice(steps: Array, mantissa: int, shift: int) -> Array:

@@ -17,8 +17,8 @@ def bounds(epilogue: Epilogue) -> list[tuple[int, str]]:
     """
     return [
         (float_bits(end), beyond)
-        for step in epilogue
-        if isinstance(step, Bound)
-        for end, beyond in ((step.low, "mi"), (step.high, "gt"))
+        for stage in epilogue
+        if isinstance(stage, Bound)
+        for end, beyond in ((stage.low, "mi"), (stage.high, "gt"))
         if end is not None
     ]

@@ -75,20 +75,20 @@ class Mve(Thumb):
         if may_be_empty:
             self.place(done)
 
-    def walk(self, access: str, vector: Register, pointer: Register, step: int) -> None:
-        """Loads or stores at `pointer`, and moves that on by `step` bytes if the instruction can.
+    def walk(self, access: str, vector: Register, pointer: Register, stride: int) -> None:
+        """Loads or stores at `pointer`, and moves that on by `stride` bytes if the instruction can.
 
         If it may not be able to, follow it with `finish_walk`.
         """
-        moves = step and is_in_reach(step, _ELEMENT_BYTES[access[len("vldr")]])
-        self(access, vector, post_indexed(pointer, step) if moves else at(pointer))
+        moves = stride and is_in_reach(stride, _ELEMENT_BYTES[access[len("vldr")]])
+        self(access, vector, post_indexed(pointer, stride) if moves else at(pointer))
 
     def finish_walk(
-        self, pointer: Register, step: int, spare: Register | None, element_bytes: int = 1
+        self, pointer: Register, stride: int, spare: Register | None, element_bytes: int = 1
     ) -> None:
-        """Takes a step that was too long for `walk`. One of 4096 or more overwrites `spare`."""
-        if not is_in_reach(step, element_bytes):
-            self.add_constant(pointer, pointer, step, spare)
+        """Takes a stride that was too long for `walk`. One of 4096 or more overwrites `spare`."""
+        if not is_in_reach(stride, element_bytes):
+            self.add_constant(pointer, pointer, stride, spare)
 
     def to_vector(self, vector: Register, registers: Sequence[Register]) -> None:
         """Moves four registers to the 32-bit lanes."""

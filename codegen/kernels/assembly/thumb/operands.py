@@ -57,12 +57,12 @@ def at(base: Register, offset: int | Register = 0) -> Address:
     return Address(base, offset)
 
 
-def pre_indexed(base: Register, step: int) -> Address:
-    return Address(base, step, "before")
+def pre_indexed(base: Register, stride: int) -> Address:
+    return Address(base, stride, "before")
 
 
-def post_indexed(base: Register, step: int) -> Address:
-    return Address(base, step, "after")
+def post_indexed(base: Register, stride: int) -> Address:
+    return Address(base, stride, "after")
 
 
 @dataclass(frozen=True)

@@ -152,8 +152,8 @@ class _Rewriter:
             case "pop", _:
                 return [*each(SP, own.depth), Instruction("add", (SP, size), own.depth)]
             case _, Advancing(base):
-                step = post_indexed(base, 4)
-                return [Instruction(access, (word, step), own.depth) for word in words.members]
+                onward = post_indexed(base, 4)
+                return [Instruction(access, (word, onward), own.depth) for word in words.members]
             case _, base:
                 assert isinstance(base, Register)
                 return each(base, own.depth)

@@ -46,7 +46,7 @@ _SHORT_VECTORS = Rule(
 _WHOLE_WORD = Rule("4 channels or more", lambda op: op.output.shape[-1] >= 4)
 _SHORT_ROWS = Rule(
     "several taps, and at most 16 inputs under a row of them",
-    lambda op: window_of(op).taps > 1 and tiles.steps_in_row(window_of(op)) <= 8,
+    lambda op: window_of(op).taps > 1 and tiles.chunks_in_row(window_of(op)) <= 8,
 )
 _SMALL_FILTER = Rule(
     "a filter whose unrolled taps fit the code cache",

@@ -61,7 +61,7 @@ def _pack_depthwise(op: Op) -> Packing:
 @cache
 def _rates(core: Core, epilogue: Epilogue, pixels: int, width: int) -> Rates:
     tile, strides = PlainTile(_SAMPLE_INPUTS, epilogue), (_SAMPLE_INPUTS, _SAMPLE_INPUTS)
-    sample = float_tile(core, tile=tile, pixels=pixels, width=width, steps=strides, aligned=True)
+    sample = float_tile(core, tile=tile, pixels=pixels, width=width, strides=strides, aligned=True)
     # These tiles load several weights at once, and so lose nothing by changing memories.
     return product_rates(sample, core, pixels * width)._replace(per_mac_from_flash=0)
 

@@ -7,8 +7,8 @@ from codegen.kernels.nests.operands import INT8, Operands, in_nibbles
 from codegen.kernels.requantise.channels import Channels
 from codegen.kernels.requantise.epilogue import Rescale, RoundingMode
 
-# Inputs that one step of a tile consumes: the bytes of one word.
-STEP = 4
+# Inputs that one chunk of a tile consumes: the bytes of one word.
+CHUNK = 4
 # Below this many inputs, separating the sums costs more than mixing them saves.
 _MIXING_PAYS_FROM = 16
 
@@ -28,16 +28,16 @@ def can_mix(filters: Array, operands: Operands) -> bool:
     )
 
 
-def encoded_multiplier(step: Rescale, multiplier: Array | int) -> Array | int:
+def encoded_multiplier(rescale: Rescale, multiplier: Array | int) -> Array | int:
     """SMMLA takes twice the mantissa. That has 33 bits, and the accumulator gives the top one."""
-    return multiplier if step.rounding is RoundingMode.TO_EVEN else 2 * multiplier - 2**32
+    return multiplier if rescale.rounding is RoundingMode.TO_EVEN else 2 * multiplier - 2**32
 
 
 def scale_words(channels: Channels, members: list[int] | slice = slice(None)) -> Array:
     """Each channel's scale data, as the tiles load it."""
-    words, step = channels.scales[members].copy(), channels.epilogue.rescale
-    if step and not step.shared:
-        words[:, -3] = encoded_multiplier(step, words[:, -3])
+    words, rescale = channels.scales[members].copy(), channels.epilogue.rescale
+    if rescale and not rescale.shared:
+        words[:, -3] = encoded_multiplier(rescale, words[:, -3])
     return words
 
 
@@ -46,15 +46,15 @@ def halfwords(low: Array, high: Array) -> Array:
     return words
 
 
-def in_steps(filters: Array, operands: Operands) -> Array:
-    """As [channel, step, 2], in the order in which SXTB16 widens a word: 0 and 2, then 1 and 3."""
+def in_chunks(filters: Array, operands: Operands) -> Array:
+    """As [channel, chunk, 2], in the order in which SXTB16 widens a word: 0 and 2, then 1 and 3."""
     if operands.values is DType.INT16:
         return filters.reshape(len(filters), -1, 2)
     return filters.reshape(len(filters), -1, 2, 2).swapaxes(2, 3).reshape(len(filters), -1, 2)
 
 
 def pair_words(pair: Array, mixed: bool) -> Array:
-    """A word of two filters for each step."""
+    """A word of two filters for each chunk."""
     first, second = pair
     return halfwords(*(second * 256 + (first if mixed else first & 0xFF)).T)
 
@@ -70,21 +70,21 @@ def pack_block(
 ) -> Array:
     """The stream for one pass of a tile: any key, first sums, weights, and each channel's scale.
 
-    `filters` are [channel, step, 2]. `members` are taken in pairs, and may end with a single.
+    `filters` are [channel, chunk, 2]. `members` are taken in pairs, and may end with a single.
     If the weights are int4, they are packed `row` words at a time.
     """
-    heads, steps, tails = [], [], []
+    heads, chunks, tails = [], [], []
     for start in range(0, len(members), 2):
         group = members[start : start + 2]
         early = group[:1] if mixed else group
         heads.append(channels.bias[early])
         if len(group) == 2:
-            steps.append(pair_words(filters[group], mixed).reshape(-1, 1 + (len(members) > 2)))
+            chunks.append(pair_words(filters[group], mixed).reshape(-1, 1 + (len(members) > 2)))
         else:
-            # Its two steps share a word.
+            # Its two chunks share a word.
             words = pair_words(filters[group[0]].reshape(-1, 2, 2).swapaxes(0, 1), False)
-            steps.append(words.reshape(-1, 1))
+            chunks.append(words.reshape(-1, 1))
         tails += [channels.bias[group[len(early) :]], scale_words(channels, group).reshape(-1)]
-    words = np.hstack(steps).reshape(-1, row)
+    words = np.hstack(chunks).reshape(-1, row)
     words = in_nibbles(words) if channels.epilogue.has("reduce") else words
     return np.concatenate([key, *heads, words.reshape(-1), *tails])

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from codegen.kernels.isa.arm_dsp.packing import STEP
+from codegen.kernels.isa.arm_dsp.packing import CHUNK
 from codegen.kernels.isa.arm_dsp.speeds import of_whole_sums
 from codegen.kernels.isa.arm_dsp.tiles import pack_vectors
 from codegen.kernels.nests.matrix import Matrix
@@ -22,7 +22,7 @@ def _pack(matrix: Matrix) -> Packing:
 
 
 INT8_LSTM = Microkernel(
-    partial(lstm, pack=_pack, gates="arm_dsp/gates", shortest=STEP),
+    partial(lstm, pack=_pack, gates="arm_dsp/gates", shortest=CHUNK),
     "1x4",
     "arm_dsp/dense_tile",
     Speed(per_output=290),

@@ -15,7 +15,7 @@ from codegen.kernels.assembly.thumb.rates import (
     unrolled_rates,
 )
 from codegen.kernels.isa.arm_dsp import sliding, tiles
-from codegen.kernels.isa.arm_dsp.packing import STEP, can_mix
+from codegen.kernels.isa.arm_dsp.packing import CHUNK, can_mix
 from codegen.kernels.isa.arm_dsp.routines import convolution, dense, depthwise, planes, winograd
 from codegen.kernels.nests.operands import INT8, Operands
 from codegen.kernels.nests.strips import lying
@@ -56,8 +56,8 @@ def _channel_bytes(op: Op) -> int:
 
 @cache
 def _dense(core: Core, operands: Operands, mixed: bool, epilogue: Epilogue, unrolls: bool) -> Rates:
-    tile = tiles.DspProduct(16 * STEP, mixed, epilogue, unrolls, operands)
-    sample = dense.dense_tile(core, tile=tile, pixels=1, width=4, steps=(0, 0), aligned=True)
+    tile = tiles.DspProduct(16 * CHUNK, mixed, epilogue, unrolls, operands)
+    sample = dense.dense_tile(core, tile=tile, pixels=1, width=4, strides=(0, 0), aligned=True)
     return product_rates(sample, core, outputs=4)
 
 
@@ -78,9 +78,11 @@ def _paired(
     core: Core, operands: Operands, mixed: bool, epilogue: Epilogue, unrolls: bool, pixels: int
 ) -> Rates:
     turn = tiles.longest_turn(operands, unrolls)
-    steps = 1 + 2 * turn
-    tile = tiles.DspConvolution(steps, steps, 12, 0, 4, 12 * steps, mixed, epilogue, turn, operands)
-    sample = convolution.conv_tile(core, tile=tile, pixels=pixels, width=2, steps=(0, _STRIDE))
+    chunks = 1 + 2 * turn
+    tile = tiles.DspConvolution(
+        chunks, chunks, 12, 0, 4, 12 * chunks, mixed, epilogue, turn, operands
+    )
+    sample = convolution.conv_tile(core, tile=tile, pixels=pixels, width=2, strides=(0, _STRIDE))
     return product_rates(sample, core, outputs=2 * pixels)
 
 
@@ -109,9 +111,9 @@ def _over(op: Op, speed: Speed, core: Core, inputs: int, unrolls: bool = True) -
 def of_convolution(op: Op, speed: Speed, core: Core, unrolls: bool) -> Speed:
     window = window_of(op)
     length = window.taps * window.depth
-    inputs = length + -length % STEP
+    inputs = length + -length % CHUNK
     widening = 10 + 1.6 * inputs + 8 * (window.taps - 1)
-    if window.taps > 1 and window.depth % STEP:
+    if window.taps > 1 and window.depth % CHUNK:
         widening = 30 + 2.2 * inputs + 10 * window.rows.kernel
     own = _over(op, speed, core, inputs, unrolls)
     per_output = (
@@ -122,7 +124,7 @@ def of_convolution(op: Op, speed: Speed, core: Core, unrolls: bool) -> Speed:
 
 def of_direct(op: Op, speed: Speed, core: Core) -> Speed:
     window = window_of(op)
-    return _over(op, speed, core, window.rows.kernel * 2 * tiles.steps_in_row(window))
+    return _over(op, speed, core, window.rows.kernel * 2 * tiles.chunks_in_row(window))
 
 
 @cache
@@ -130,7 +132,7 @@ def _winograd(core: Core, epilogue: Epilogue) -> tuple[Rates, float]:
     """With the cycles to transform one weight. Six products take the place of twelve."""
     multiply = winograd.multiply(core, rows=3, depth=16, turn=4, row_bytes=_STRIDE).listing
     outputs = winograd.transform_outputs(
-        core, epilogue=epilogue, point_words=_STRIDE, out_step=_STRIDE, is_ragged=False
+        core, epilogue=epilogue, point_words=_STRIDE, out_stride=_STRIDE, is_ragged=False
     ).listing
     filters = winograd.transform_filters(core, point_words=_STRIDE).listing
     sums, tile = (loop_cost(loop, core) for loop in multiply.loops)
@@ -139,7 +141,7 @@ def _winograd(core: Core, epilogue: Epilogue) -> tuple[Rates, float]:
     per_sum = (tile.cycles - per_product * tile.macs) / 8
     per_output = (6 * per_sum + loop_cost(outputs.loops[0], core).cycles) / 4
     code_bytes = multiply.code_bytes + outputs.code_bytes + filters.code_bytes
-    per_weight = loop_cost(filters.loops[0], core).cycles / (3 * STEP)
+    per_weight = loop_cost(filters.loops[0], core).cycles / (3 * CHUNK)
     return Rates(per_product / 2, 0, per_output, 0, code_bytes), per_weight
 
 

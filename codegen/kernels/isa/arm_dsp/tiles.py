@@ -9,10 +9,10 @@ from codegen.ir import Array, Op
 from codegen.ir.geometry import Window
 from codegen.kernels.isa.arm_dsp import sliding
 from codegen.kernels.isa.arm_dsp.packing import (
-    STEP,
+    CHUNK,
     can_mix,
     halfwords,
-    in_steps,
+    in_chunks,
     pack_block,
     scale_words,
     stored_key,
@@ -27,8 +27,8 @@ from codegen.kernels.requantise.slopes import sloped
 
 _BLOCK = 4
 # These keep a tile, with what calls it, within a code cache of 1 KiB.
-_MOST_STEPS = 16
-_MOST_ROLLED_STEPS = 4
+_MOST_CHUNKS = 16
+_MOST_ROLLED_CHUNKS = 4
 _MOST_SLIDING_CYCLES = 190
 
 
@@ -43,19 +43,19 @@ class DspProduct:
 
 @dataclass(frozen=True)
 class DspConvolution:
-    """Each step takes two inputs. Distances are in bytes of the widened input."""
+    """Each chunk takes two inputs. Distances are in bytes of the widened input."""
 
-    steps: int
-    # Steps that lie evenly spaced, and how far apart they and their runs are.
+    chunks: int
+    # Chunks that lie evenly spaced, and how far apart they and their runs are.
     run: int
-    step_bytes: int
+    chunk_bytes: int
     run_bytes: int
     # From one pixel to the next, and from one whole tile to the next.
     pixel_bytes: int
     tile_bytes: int
     mixed: bool
     epilogue: Epilogue
-    # Steps in one turn of the loop.
+    # Chunks in one turn of the loop.
     turn: int
     operands: Operands
 
@@ -101,42 +101,42 @@ def _stream(blocks: list[Array], channels: Channels) -> list[Blocks]:
     return [Blocks("weights", [block.astype(np.uint32) for block in blocks], channels.model_bytes)]
 
 
-def _turn(steps: int, run: int, most: int) -> int:
-    """The first step stands apart, to add the bias. The loop is as long as `most` in all allows."""
-    if steps <= most:
+def _turn(chunks: int, run: int, most: int) -> int:
+    """The first chunk stands apart, to add the bias. The code has at most `most` chunks in all."""
+    if chunks <= most:
         return 0
 
     def cost(turn: int) -> tuple[int, int, int]:
-        length = 1 + turn + (steps - 1) % turn
-        return max(length, most), (steps - 1) // turn, length
+        length = 1 + turn + (chunks - 1) % turn
+        return max(length, most), (chunks - 1) // turn, length
 
     return min(range(run, max(most, run + 1), run), key=cost)
 
 
-def _most_steps(operands: Operands, most: int) -> int:
-    """Steps on any operands but int8 have more instructions, so fewer of them fit the cache."""
-    return most - 2 * (operands != INT8 and most > _MOST_ROLLED_STEPS)
+def _most_chunks(operands: Operands, most: int) -> int:
+    """Chunks on any operands but int8 have more instructions, so fewer of them fit the cache."""
+    return most - 2 * (operands != INT8 and most > _MOST_ROLLED_CHUNKS)
 
 
 def longest_turn(operands: Operands, unrolls: bool) -> int:
-    """The most steps in one iteration of the convolution tile's inner loop."""
-    most = _most_steps(operands, _MOST_STEPS if unrolls else _MOST_ROLLED_STEPS) - 1
+    """The most chunks in one iteration of the convolution tile's inner loop."""
+    most = _most_chunks(operands, _MOST_CHUNKS if unrolls else _MOST_ROLLED_CHUNKS) - 1
     return most - most % operands.per_byte
 
 
 def _paired(op: Op, filters: Array, place: tuple[int, ...], period: int, most: int) -> Packing:
-    """3 pixels by 2 channels. `filters` are [channel, step, 2]."""
-    operands, steps = Operands.of(op), filters.shape[1]
+    """3 pixels by 2 channels. `filters` are [channel, chunk, 2]."""
+    operands, chunks = Operands.of(op), filters.shape[1]
     channels, filters = operands.stored(sloped(op)), operands.as_bytes(filters)
-    most = _most_steps(operands, most)
+    most = _most_chunks(operands, most)
     period = math.lcm(period, operands.per_byte)
     # An odd last channel is packed twice.
     pairs = [[block[0], block[-1]] for block in channel_blocks(window_of(op), 2)]
     mixed = can_mix(channels.worst[np.ravel(pairs)], operands)
-    run, step_bytes, run_bytes, pixel_bytes, tile_bytes = place
+    run, chunk_bytes, run_bytes, pixel_bytes, tile_bytes = place
     tile = DspConvolution(
-        *(steps, run, step_bytes, run_bytes, pixel_bytes, tile_bytes),
-        *(mixed, channels.epilogue, _turn(steps, period, most), operands.in_code),
+        *(chunks, run, chunk_bytes, run_bytes, pixel_bytes, tile_bytes),
+        *(mixed, channels.epilogue, _turn(chunks, period, most), operands.in_code),
     )
     key = stored_key(operands)
     blocks = [pack_block(channels, filters, pair, mixed, 1, key) for pair in pairs]
@@ -146,27 +146,27 @@ def _paired(op: Op, filters: Array, place: tuple[int, ...], period: int, most: i
 def pack_convolution(op: Op, unrolls: bool) -> Packing:
     """The pixels' windows are widened first, and interleaved word by word."""
     filters = channels_of(op).filters
-    steps = in_steps(np.pad(filters, ((0, 0), (0, -filters.shape[1] % STEP))), Operands.of(op))
-    count = steps.shape[1]
-    most = _MOST_STEPS if unrolls else _MOST_ROLLED_STEPS
-    packing = _paired(op, steps, (count, 12, 0, 4, 12 * count), 1, most)
-    movers = Movers("arm_dsp/widen", "arm_dsp/fill_lane", interleave=STEP)
+    chunks = in_chunks(np.pad(filters, ((0, 0), (0, -filters.shape[1] % CHUNK))), Operands.of(op))
+    count = chunks.shape[1]
+    most = _MOST_CHUNKS if unrolls else _MOST_ROLLED_CHUNKS
+    packing = _paired(op, chunks, (count, 12, 0, 4, 12 * count), 1, most)
+    movers = Movers("arm_dsp/widen", "arm_dsp/fill_lane", interleave=CHUNK)
     return packing._replace(movers=movers._replace(copy_block="arm_dsp/copy_block"))
 
 
-def steps_in_row(window: Window) -> int:
+def chunks_in_row(window: Window) -> int:
     return -(-window.columns.kernel * window.depth // 2)
 
 
 def pack_direct(op: Op) -> Packing:
     window, filters = window_of(op), channels_of(op).filters
     rows = filters.reshape(len(filters), window.rows.kernel, -1)
-    steps = np.pad(rows, ((0, 0), (0, 0), (0, rows.shape[2] % 2))).reshape(len(filters), -1, 2)
+    chunks = np.pad(rows, ((0, 0), (0, 0), (0, rows.shape[2] % 2))).reshape(len(filters), -1, 2)
     pitch, overlaps = row_pitch(window)
-    run, size = steps_in_row(window), 4 if overlaps else 2
+    run, size = chunks_in_row(window), 4 if overlaps else 2
     pixel_bytes = window.columns.stride * window.depth * size
     place = run, 2 * size, 2 * pitch * window.rows.dilation, pixel_bytes, 3 * pixel_bytes
-    return _paired(op, steps, place, run, _MOST_STEPS - 1)._replace(
+    return _paired(op, chunks, place, run, _MOST_CHUNKS - 1)._replace(
         movers=Movers("arm_dsp/widen_row")
     )
 
@@ -220,7 +220,7 @@ def pack_winograd(op: Op) -> Packing:
     window, channels = window_of(op), sloped(op)
     tile = DspWinograd(window.rows.kernel, window.depth, channels.epilogue)
     filters = channels.filters.reshape(
-        -1, 2, tile.rows, 3, tile.depth // (2 * tile.turn), tile.turn // 2, STEP
+        -1, 2, tile.rows, 3, tile.depth // (2 * tile.turn), tile.turn // 2, CHUNK
     )
     # As [block, turn, row, word, channel, tap, input].
     ordered = np.ascontiguousarray(filters.transpose(0, 4, 2, 5, 1, 3, 6), np.int8)
@@ -238,12 +238,12 @@ def pack_vectors(
 ) -> Packing:
     """One vector, where it lies, by 4 channels."""
     inputs, mixed = channels.filters.shape[1], can_mix(channels.worst, operands)
-    # A ragged last step backs up to end with the vector. Inputs that it rereads weigh nothing.
-    filters = np.insert(channels.filters, [inputs - inputs % STEP] * (-inputs % STEP), 0, axis=1)
-    channels, steps = operands.stored(channels), in_steps(operands.as_bytes(filters), operands)
+    # A ragged last chunk backs up to end with the vector. Inputs that it rereads weigh nothing.
+    filters = np.insert(channels.filters, [inputs - inputs % CHUNK] * (-inputs % CHUNK), 0, axis=1)
+    channels, chunks = operands.stored(channels), in_chunks(operands.as_bytes(filters), operands)
     members = channel_blocks(window, _BLOCK)
     key = stored_key(operands)
-    blocks = [pack_block(channels, steps, list(own), mixed, len(own), key) for own in members]
+    blocks = [pack_block(channels, chunks, list(own), mixed, len(own), key) for own in members]
     tile = DspProduct(inputs, mixed, channels.epilogue, unrolls, operands.in_code)
     return Packing(tile, _stream(blocks, channels), _BLOCK)
 

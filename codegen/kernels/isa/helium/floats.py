@@ -67,7 +67,7 @@ def _pack_depthwise(op: Op) -> Packing:
 def _rates(core: Core, epilogue: Epilogue, pixels: int) -> Rates:
     tile, width = PlainTile(STRIDE, epilogue), _LANES * _SUMS // pixels
     sample = float_tile(
-        core, tile=tile, pixels=pixels, width=width, steps=(STRIDE, STRIDE), aligned=True
+        core, tile=tile, pixels=pixels, width=width, strides=(STRIDE, STRIDE), aligned=True
     )
     return product_rates(sample, core, pixels * width)
 

@@ -17,13 +17,13 @@ _CHANNELS, _VECTOR_BYTES = 8, 16
 
 
 def _pack(matrix: Matrix) -> Packing:
-    """Biases, and 16 weights of each filter in turn. A ragged last step has fewer."""
+    """Biases, and 16 weights of each filter in turn. A ragged last chunk has fewer."""
     blocks = []
     for filters, bias in matrix.blocks(_CHANNELS):
         cuts = range(_VECTOR_BYTES, filters.shape[1], _VECTOR_BYTES)
         parts = bias.astype("<i4"), *np.split(filters.astype(np.int8), cuts, axis=1)
         blocks.append(np.frombuffer(b"".join(part.tobytes() for part in parts), "<u4"))
-    # A ragged last step loads a whole vector of each filter.
+    # A ragged last chunk loads a whole vector of each filter.
     blocks[-1] = np.pad(blocks[-1], (0, _VECTOR_BYTES // 4))
     return Packing(matrix.tile, [Blocks("weights", blocks, matrix.model_bytes)], _CHANNELS)
 
@@ -31,7 +31,7 @@ def _pack(matrix: Matrix) -> Packing:
 @cache
 def _rates(core: Core) -> Rates:
     tile = PlainTile(8 * _VECTOR_BYTES, Epilogue((AddBias(),)))
-    sample = whole_sums(core, tile=tile, pixels=1, width=_CHANNELS, steps=(0, 0), aligned=True)
+    sample = whole_sums(core, tile=tile, pixels=1, width=_CHANNELS, strides=(0, 0), aligned=True)
     return product_rates(sample, core, _CHANNELS)
 
 

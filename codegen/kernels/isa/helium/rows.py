@@ -18,8 +18,8 @@ from codegen.kernels.requantise.channels import SCALING_RULES, channels_of
 from codegen.target import Core
 
 _PIXELS, _VECTOR_BYTES = 8, 16
-# The tile unrolls its sum, and reaches its pixels by 16-bit offsets and a 12-bit step.
-_MOST_INPUTS, _MOST_OUTPUTS, _MOST_STEP = 160, 8192, 512
+# The tile unrolls its sum, and reaches its pixels by 16-bit offsets and a 12-bit stride.
+_MOST_INPUTS, _MOST_OUTPUTS, _MOST_STRIDE = 160, 8192, 512
 
 
 def _pack(op: Op) -> Packing:
@@ -48,9 +48,9 @@ def _rates(core: Core, tile: HeliumRow) -> Rates:
 
 def _speed(op: Op, speed: Speed, core: Core) -> Speed:
     window = window_of(op)
-    steps = passes(window.taps * window.depth)
-    rates = _rates(core, HeliumRow(steps, typical(channels_of(op).epilogue)))
-    size = window.out_channels * (steps + 1) * _VECTOR_BYTES
+    chunks = passes(window.taps * window.depth)
+    rates = _rates(core, HeliumRow(chunks, typical(channels_of(op).epilogue)))
+    size = window.out_channels * (chunks + 1) * _VECTOR_BYTES
     return replace(rates.applied(speed), weight_bytes=size)
 
 
@@ -59,12 +59,12 @@ def _is_small(op: Op) -> bool:
     return (
         window.taps * window.depth <= _MOST_INPUTS
         and window.out_channels <= _MOST_OUTPUTS
-        and window.columns.stride * window.rows.kernel * window.depth <= _MOST_STEP
+        and window.columns.stride * window.rows.kernel * window.depth <= _MOST_STRIDE
     )
 
 
 _SMALL = Rule(
-    f"at most {_MOST_INPUTS} inputs in a window, {_MOST_STEP} from one window to the next, "
+    f"at most {_MOST_INPUTS} inputs in a window, {_MOST_STRIDE} from one window to the next, "
     f"and {_MOST_OUTPUTS} channels",
     _is_small,
 )

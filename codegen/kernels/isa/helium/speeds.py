@@ -40,7 +40,7 @@ def _product(
     length = vectors * VECTOR_BYTES // operands.values.size
     tile = tiles.HeliumProduct(length, epilogue, unrolls, operands)
     sample = convolution.conv_tile(
-        core, tile=tile, pixels=pixels, width=width, steps=(length, STRIDE), aligned=True
+        core, tile=tile, pixels=pixels, width=width, strides=(length, STRIDE), aligned=True
     )
     has_inner_loop = len(sample.listing.loops) > 2
     return (product_rates if has_inner_loop else unrolled_rates)(sample, core, pixels * width)

@@ -52,7 +52,7 @@ class HeliumProduct:
         return _VECTOR_BYTES // self.operands.values.size
 
     def gap(self, width: int) -> int:
-        """Bytes after a block's weights. A ragged last step loads a whole vector of each filter."""
+        """Bytes after a block's weights. A ragged last chunk still loads whole vectors."""
         overrun = 0 if self.epilogue.words else -self.length % self.lanes
         return overrun + -(self.length * passes(width, self.operands.per_byte) + overrun) % 4
 
@@ -109,8 +109,8 @@ def _product_block(channels: Channels, tile: HeliumProduct, block: range) -> Arr
     filters = tile.operands.as_bytes(channels.filters[block.start : block.stop]).astype(np.uint8)
     filters = in_nibbles(filters) if tile.operands.is_packed else filters
     whole = tile.length - tile.length % tile.lanes
-    steps = filters[:, :whole].reshape(len(filters), -1, tile.lanes).transpose(1, 0, 2)
-    parts = [channels.bias[block.start : block.stop].astype("<i4"), steps, filters[:, whole:]]
+    chunks = filters[:, :whole].reshape(len(filters), -1, tile.lanes).transpose(1, 0, 2)
+    parts = [channels.bias[block.start : block.stop].astype("<i4"), chunks, filters[:, whole:]]
     parts.append(np.zeros(tile.gap(len(block)), np.int8))
     for first in range(0, len(block), _LANES):
         parts += _scale_vectors(channels, block[first : first + _LANES])
@@ -154,7 +154,7 @@ def _depthwise_block(channels: Channels, block: Array) -> Array:
     taps = channels.filters[block].T.astype(
         "<i2" if channels.epilogue.dtype is DType.UINT8 else "i1"
     )
-    return _words([*biases, taps, *(vector for step in scales for vector in step)])
+    return _words([*biases, taps, *(vector for stage in scales for vector in stage)])
 
 
 def _scale_vectors(channels: Channels, members: Sequence[int]) -> list[Array]:

@@ -28,9 +28,9 @@ _NO_CEILING = Rule(
 def _of_panels(op: Op, speed: Speed, core: Core) -> Speed:
     _, depth, columns = BATCH_MATMUL.sides(op)
     # Past 127 bytes, a load cannot move its own pointer to the next column.
-    steps, per_load = passes(depth), 2 if depth < 128 else 3
-    per_row = passes(columns, speed.width) * (31 + 6 * steps)
-    return replace(speed, per_mac=per_load * steps / depth, per_output=per_row / columns)
+    chunks, per_load = passes(depth), 2 if depth < 128 else 3
+    per_row = passes(columns, speed.width) * (31 + 6 * chunks)
+    return replace(speed, per_mac=per_load * chunks / depth, per_output=per_row / columns)
 
 
 def _of_softmax(op: Op, speed: Speed, core: Core) -> Speed:

@@ -45,7 +45,9 @@ def microkernels(core: Core) -> Iterator[Microkernel]:
             speed_on=speeds.of_product,
             geometry_on=lambda op: Geometry(*tiles.shape_and_storage(op, core)[:2]),
         )
-        steps, _ = tiles.tile_shape(tiles.registers_for(core, is_quantised), tiles.MOST_PIXELS, 8)
+        time_steps, _ = tiles.tile_shape(
+            tiles.registers_for(core, is_quantised), tiles.MOST_PIXELS, 8
+        )
         yield Microkernel(
             partial(lstm, pack=partial(tiles.pack_whole_sums, core=core)),
             "blocked",
@@ -53,7 +55,7 @@ def microkernels(core: Core) -> Iterator[Microkernel]:
             speeds.of_lstm(core, is_quantised),
             (SUMS_FIT,) * is_quantised,
             (types,),
-            geometry=Geometry(steps),
+            geometry=Geometry(time_steps),
         )
     yield Microkernel(lookup, "", "scalar/look_up_bytes", Speed(per_output=4))
 

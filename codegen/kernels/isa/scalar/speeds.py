@@ -27,7 +27,7 @@ def _per_mac(core: Core, is_quantised: bool, pixels: int, width: int) -> float:
 
 
 def _memory_changes(core: Core) -> int:
-    """Cycles that a step of a tile loses as its loads turn from inputs to weights and back."""
+    """Cycles that a chunk of a tile loses as its loads turn from inputs to weights and back."""
     return 2 if core.pipelines_within_a_memory else 0
 
 

@@ -49,9 +49,9 @@ def load_key(asm: Thumb, key: Register, operands: Operands) -> None:
         asm.constant(key, -operands.weight_zero % 2**16 * 0x10001)
 
 
-def unpack(asm: Thumb, word: Register, key: Register, step: int) -> None:
-    """Leaves an int4 weight in the top half of each byte. Odd steps take the low halves."""
-    asm("and", word, key, word, lsl(4 * (step % 2)))
+def unpack(asm: Thumb, word: Register, key: Register, chunk: int) -> None:
+    """Leaves an int4 weight in the top half of each byte. Odd chunks take the low halves."""
+    asm("and", word, key, word, lsl(4 * (chunk % 2)))
 
 
 def widen(asm: Thumb, result: Register, word: Register, odd: bool, zero: Register | None) -> None:

@@ -35,22 +35,22 @@ def conv_tile(
     tile: DspConvolution,
     pixels: int,
     width: int,
-    steps: tuple[int, int],
+    strides: tuple[int, int],
     aligned: bool = True,
 ) -> Routine:
     """`count` times `pixels` pixels, by `channels` channels in blocks of `width`.
 
     in        int16 values, laid out as `tile` says. They are in scratch, which is aligned to words
-              whatever `aligned` says of the layer's input. Only the pixels' own steps are read.
+              whatever `aligned` says of the layer's input. Only the pixels' own chunks are read.
     weights   A block of `pack_block` for each `width` channels. A lone channel is packed as a pair.
-    out       At any address. Its pixels are `steps[1]` elements apart.
+    out       At any address. Its pixels are `strides[1]` elements apart.
     channels  A multiple of `width`. Neither it nor `count` may be 0.
     """
     summary = (
         f"`count` times {counted(pixels, 'pixel')}, by {counted(width, 'channel')} at a time, "
-        f"over {2 * tile.steps} widened inputs."
+        f"over {2 * tile.chunks} widened inputs."
     )
-    listing = _Tile(core, tile, pixels, width, steps[1]).build()
+    listing = _Tile(core, tile, pixels, width, strides[1]).build()
     return Routine(summary, product_parameters("void *in", tile.epilogue.dtype), listing, needs())
 
 
@@ -58,7 +58,7 @@ class _Tile:
     """Single loads that follow each other take a cycle each, where an LDM would take one more."""
 
     def __init__(
-        self, core: Core, tile: DspConvolution, pixels: int, width: int, out_step: int
+        self, core: Core, tile: DspConvolution, pixels: int, width: int, out_stride: int
     ) -> None:
         self.asm, self.tile, self.pixels, self.width = Thumb(core), tile, pixels, width
         operands = self.operands = tile.operands
@@ -70,14 +70,14 @@ class _Tile:
         self.overlaps = core.dual_issue and tile.mixed and len(second) == 3 and not self.has_key
         self.has_two_biases = bool(second) and not tile.mixed
         self.spills_out = self.overlaps or self.has_two_biases
-        # The first step stands before the inner loop, and any that are left over after it.
-        self.turns = (tile.steps - 1) // tile.turn if tile.turn else 0
+        # The first chunk stands before the inner loop, and any that are left over after it.
+        self.turns = (tile.chunks - 1) // tile.turn if tile.turn else 0
         # Distances in bytes.
         self.out_size = tile.epilogue.dtype.size
-        self.out_step = out_step * self.out_size
-        self.in_step = tile.tile_bytes if pixels == 3 else pixels * tile.pixel_bytes
+        self.out_stride = out_stride * self.out_size
+        self.in_stride = tile.tile_bytes if pixels == 3 else pixels * tile.pixel_bytes
         self.bias_bytes = 4 if tile.mixed else 8
-        self.weight_bytes = 4 * -(-tile.steps // operands.per_byte)
+        self.weight_bytes = 4 * -(-tile.chunks // operands.per_byte)
         self.looped_bytes = 4 * (self.turns * tile.turn // operands.per_byte)
 
     def build(self) -> Listing:
@@ -88,7 +88,7 @@ class _Tile:
             with asm.loop("Each tile of pixels.", "bne"):
                 self._start_sums(frame)
                 self._inner_loop(frame)
-                self._last_steps()
+                self._last_chunks()
                 self._store(frame)
                 self._next_tile()
             self._next_block(frame)
@@ -103,10 +103,10 @@ class _Tile:
 
     def _enter(self) -> Frame:
         """Works out where the input and the output end, and points at the first weights."""
-        asm, in_end, in_step = self.asm, R[4], R[5]
+        asm, in_end, in_stride = self.asm, R[4], R[5]
         asm("ldr", in_end, asm.argument(0))
-        asm.constant(in_step, self.in_step)
-        asm("mla", in_end, in_end, in_step, _IN)
+        asm.constant(in_stride, self.in_stride)
+        asm("mla", in_end, in_end, in_stride, _IN)
         asm("add", _CHANNELS, _OUT, _CHANNELS, lsl(self.out_size // 2))
         # These two are written later, so any register makes room for them.
         later = {"tile_out": R[5]} | ({"weights_end": R[6]} if self.has_key else {})
@@ -115,7 +115,7 @@ class _Tile:
         return frame
 
     def _start_sums(self, frame: Frame) -> None:
-        """The first step adds its products to the biases, which lie just before the weights."""
+        """The first chunk adds its products to the biases, which lie just before the weights."""
         asm, sums = self.asm, self.sums
         if self.spills_out:
             asm("str", _OUT, frame["tile_out"])
@@ -128,7 +128,7 @@ class _Tile:
         if self.has_two_biases:
             second = sums.second[-1]
             asm("ldr", second, at(WEIGHTS, -4))
-        self._step(0, biases=(first, second))
+        self._chunk(0, biases=(first, second))
 
     def _inner_loop(self, frame: Frame) -> None:
         if not self.turns:
@@ -141,38 +141,38 @@ class _Tile:
             asm.constant(_TURNS, self.turns)
         with asm.loop(f"Each {2 * self.tile.turn} inputs.", "bne", aligned=True):
             for index in range(1, self.tile.turn + 1):
-                self._step(index, advances=index == self.tile.turn)
+                self._chunk(index, advances=index == self.tile.turn)
             if self.has_key:
                 asm("ldr", _SPARE, frame["weights_end"])
                 asm("cmp", WEIGHTS, _SPARE)
             else:
                 asm("subs", _TURNS, 1)
 
-    def _last_steps(self) -> None:
-        for index in range(1, self.tile.steps - self.turns * self.tile.turn):
-            self._step(index)
+    def _last_chunks(self) -> None:
+        for index in range(1, self.tile.chunks - self.turns * self.tile.turn):
+            self._chunk(index)
         if self.overlaps:
             for total, pixel in zip(self.sums.first, self.inputs, strict=True):
                 self.asm("smlad", total, _WIDENED, pixel, total)
 
-    def _input_offset(self, step: int) -> int:
-        runs, rest = divmod(step, self.tile.run)
-        return runs * self.tile.run_bytes + rest * self.tile.step_bytes
+    def _input_offset(self, chunk: int) -> int:
+        runs, rest = divmod(chunk, self.tile.run)
+        return runs * self.tile.run_bytes + rest * self.tile.chunk_bytes
 
-    def _load_input(self, step: int, pixel: int) -> None:
-        offset = self._input_offset(step) + pixel * self.tile.pixel_bytes
+    def _load_input(self, chunk: int, pixel: int) -> None:
+        offset = self._input_offset(chunk) + pixel * self.tile.pixel_bytes
         self.asm.access("ldr", self.inputs[pixel], _IN, offset, self.inputs[pixel])
 
-    def _load_word(self, step: int, advances: bool) -> None:
-        offset = 4 * (step // self.operands.per_byte)
+    def _load_word(self, chunk: int, advances: bool) -> None:
+        offset = 4 * (chunk // self.operands.per_byte)
         self.asm("ldr", _WORD, pre_indexed(WEIGHTS, offset) if advances else at(WEIGHTS, offset))
 
-    def _step(
+    def _chunk(
         self, index: int, advances: bool = False, biases: tuple[Register, Register] | None = None
     ) -> None:
-        """Two inputs of each pixel. If it `advances`, both pointers move on to this step."""
+        """Two inputs of each pixel. If it `advances`, both pointers move on to this chunk."""
         if self.overlaps:
-            self._overlapped_step(index, advances, biases[0] if biases else None)
+            self._overlapped_chunk(index, advances, biases[0] if biases else None)
             return
         asm, offset = self.asm, self._input_offset(index)
         for pixel in range(1, self.pixels):
@@ -189,8 +189,8 @@ class _Tile:
         if advances and not load_advances:
             asm.add_constant(_IN, _IN, offset, _SPARE)
 
-    def _overlapped_step(self, index: int, advances: bool, bias: Register | None) -> None:
-        """The first channel lags a step behind, so that a multiply stands beside each load."""
+    def _overlapped_chunk(self, index: int, advances: bool, bias: Register | None) -> None:
+        """The first channel lags a chunk behind, so that a multiply stands beside each load."""
         asm, first, second, inputs = self.asm, self.sums.first, self.sums.second, self.inputs
 
         def multiply_second(pixel: int) -> None:
@@ -220,7 +220,7 @@ class _Tile:
         def store(channel: int) -> None:
             for pixel, total in enumerate(sums.second if channel else sums.first):
                 requantiser.apply(total)
-                offset = pixel * self.out_step + channel * self.out_size
+                offset = pixel * self.out_stride + channel * self.out_size
                 asm.access(requantiser.store, total, _OUT, offset, R[3])
 
         requantiser.begin()
@@ -235,7 +235,7 @@ class _Tile:
             requantiser.load_channel(scales)
         store(0)
         # Beside the scale's loads this one costs a cycle less, but a far store overwrites r3.
-        is_near = (self.pixels - 1) * self.out_step + self.out_size < REACH
+        is_near = (self.pixels - 1) * self.out_stride + self.out_size < REACH
         if is_near:
             asm("ldr", R[3], frame["in_end"])
         if sums.second:
@@ -247,9 +247,9 @@ class _Tile:
     def _next_tile(self) -> None:
         asm = self.asm
         walked = self.turns * self._input_offset(self.tile.turn)
-        asm.add_constant(_IN, _IN, self.in_step - walked, _SPARE)
+        asm.add_constant(_IN, _IN, self.in_stride - walked, _SPARE)
         asm.add_constant(WEIGHTS, WEIGHTS, -self.looped_bytes, _SPARE)
-        asm.add_constant(_OUT, _OUT, self.pixels * self.out_step, _SPARE)
+        asm.add_constant(_OUT, _OUT, self.pixels * self.out_stride, _SPARE)
         asm("cmp", _IN, R[3])
 
     def _next_block(self, frame: Frame) -> None:

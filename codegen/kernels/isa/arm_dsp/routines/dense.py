@@ -15,7 +15,7 @@ from codegen.kernels.assembly.thumb.operands import (
     post_indexed,
     ror,
 )
-from codegen.kernels.isa.arm_dsp.packing import STEP
+from codegen.kernels.isa.arm_dsp.packing import CHUNK
 from codegen.kernels.isa.arm_dsp.routines.common import (
     WEIGHTS,
     ChannelPair,
@@ -38,21 +38,27 @@ _TURNS = _KEY = R2
 _WIDENED = R3
 _SPARE = R4
 _WORDS, _SUMS = R[4:8], R[8:12]
-# A step's four inputs, as two pairs of halfwords.
+# A chunk's four inputs, as two pairs of halfwords.
 _INPUTS = (R12, LR)
-# The steps that fit a code cache of 1 KiB.
-_MOST_STEPS = 9
+# The chunks that fit a code cache of 1 KiB.
+_MOST_CHUNKS = 9
 
 
 def dense_tile(
-    core: Core, *, tile: DspProduct, pixels: int, width: int, steps: tuple[int, int], aligned: bool
+    core: Core,
+    *,
+    tile: DspProduct,
+    pixels: int,
+    width: int,
+    strides: tuple[int, int],
+    aligned: bool,
 ) -> Routine:
     """`count` vectors, one at a time, by `channels` channels in blocks of `width`.
 
-    in        Vectors of at least 4 values, `steps[0]` elements apart. If `aligned`, every word that
-              is loaded lies on a word's boundary. Nothing past a vector's end is read.
+    in        Vectors of at least 4 values, `strides[0]` elements apart. If `aligned`, every word
+              that is loaded lies on a word's boundary. Nothing past a vector's end is read.
     weights   A block of `pack_block` for each `width` channels.
-    out       At any address. Its vectors are `steps[1]` elements apart.
+    out       At any address. Its vectors are `strides[1]` elements apart.
     channels  A multiple of `width`. Neither it nor `count` may be 0.
     """
     assert pixels == 1
@@ -61,16 +67,16 @@ def dense_tile(
         f"from each of `count` vectors of {tile.inputs} inputs."
     )
     parameters = product_parameters(pointer_to(tile.operands.values, "in"), tile.epilogue.dtype)
-    listing = _Tile(core, tile, width, aligned).build(*steps)
+    listing = _Tile(core, tile, width, aligned).build(*strides)
     return Routine(summary, parameters, listing, needs(aligned))
 
 
-def _steps_in_turn(tile: DspProduct, width: int) -> int:
-    """The longest turn that, with the steps after the loop, fits the code cache."""
-    steps, least = tile.inputs // STEP, tile.operands.per_byte
-    most = _MOST_STEPS - (tile.inputs % STEP > 0)
+def _chunks_in_turn(tile: DspProduct, width: int) -> int:
+    """The longest turn that, with the chunks after the loop, fits the code cache."""
+    chunks, least = tile.inputs // CHUNK, tile.operands.per_byte
+    most = _MOST_CHUNKS - (tile.inputs % CHUNK > 0)
     lengths = range(least, 9 if width == 4 else 5, least) if tile.unrolls else ()
-    return max((n for n in lengths if min(steps, n + steps % n) <= most), default=least)
+    return max((n for n in lengths if min(chunks, n + chunks % n) <= most), default=least)
 
 
 class _Tile:
@@ -78,16 +84,16 @@ class _Tile:
         self.asm, self.tile, self.width, self.is_aligned = Thumb(core), tile, width, is_aligned
         self.operands, self.in_size = tile.operands, tile.operands.values.size
         self.sums, self.words = _SUMS[:width], _WORDS[:width]
-        self.turn = _steps_in_turn(tile, width)
-        steps = tile.inputs // STEP
-        self.turns = steps // self.turn if steps > self.turn else 0
+        self.turn = _chunks_in_turn(tile, width)
+        chunks = tile.inputs // CHUNK
+        self.turns = chunks // self.turn if chunks > self.turn else 0
 
-    def build(self, in_step: int, out_step: int) -> Listing:
+    def build(self, in_stride: int, out_stride: int) -> Listing:
         asm = self.asm
         asm.role("in and weights", _IN, WEIGHTS)
-        asm.role("a step's weights", *self.words)
+        asm.role("a chunk's weights", *self.words)
         asm.role("each channel's sum", *self.sums)
-        asm.role("a step's inputs", *_INPUTS)
+        asm.role("a chunk's inputs", *_INPUTS)
         call = asm.push(weights=WEIGHTS, out=_OUT, channels=_CHANNELS)
         with asm.loop("Each vector.", "bne"):
             vector = asm.push(source=_IN, out=_OUT, channels_left=_CHANNELS)
@@ -95,10 +101,10 @@ class _Tile:
                 asm("ldr", _IN, vector["source"])
                 self._start_sums()
                 self._inner_loop(vector)
-                self._last_steps()
+                self._last_chunks()
                 self._store(vector)
             asm.pop(vector)
-            self._next_vector(call, in_step, out_step)
+            self._next_vector(call, in_stride, out_stride)
         asm.drop(call)
         return asm.finish()
 
@@ -113,19 +119,19 @@ class _Tile:
         if not operands.stores_zero:
             load_key(asm, _KEY, operands)
 
-    def _weight_bytes(self, steps: int) -> int:
-        return 4 * self.width * -(-steps // self.operands.per_byte)
+    def _weight_bytes(self, chunks: int) -> int:
+        return 4 * self.width * -(-chunks // self.operands.per_byte)
 
     def _inner_loop(self, vector: Frame) -> None:
         if not self.turns:
             return
         asm, has_key = self.asm, needs_key(self.operands)
-        turn_bytes = STEP * self.turn * self.in_size
+        turn_bytes = CHUNK * self.turn * self.in_size
         if not has_key:
             asm.constant(_TURNS, self.turns)
-        with asm.loop(f"Each {STEP * self.turn} inputs.", "bne", aligned=True):
+        with asm.loop(f"Each {CHUNK * self.turn} inputs.", "bne", aligned=True):
             for index in range(self.turn):
-                self._step(index)
+                self._chunk(index)
             asm("adds", _IN, turn_bytes)
             asm("adds", WEIGHTS, self._weight_bytes(self.turn))
             if has_key:
@@ -136,20 +142,20 @@ class _Tile:
             else:
                 asm("subs", _TURNS, 1)
 
-    def _last_steps(self) -> None:
-        whole, rest = divmod(self.tile.inputs - self.turns * self.turn * STEP, STEP)
+    def _last_chunks(self) -> None:
+        whole, rest = divmod(self.tile.inputs - self.turns * self.turn * CHUNK, CHUNK)
         for index in range(whole):
-            self._step(index)
+            self._chunk(index)
         if rest:
             self.asm.comment("Back up, so that the last word ends with the vector.")
-            self._step(whole, back=STEP - rest)
+            self._chunk(whole, back=CHUNK - rest)
         self.asm.add_constant(WEIGHTS, WEIGHTS, self._weight_bytes(whole + (rest > 0)), _KEY)
 
-    def _step(self, index: int, back: int = 0) -> None:
+    def _chunk(self, index: int, back: int = 0) -> None:
         """Loads that follow each other take a cycle each, unless they write their address back."""
         asm, operands = self.asm, self.operands
         for word, register in enumerate(_INPUTS[-self.in_size :]):
-            offset = (STEP * index - back) * self.in_size + 4 * word
+            offset = (CHUNK * index - back) * self.in_size + 4 * word
             asm.load_word(register, at(_IN, offset), self.is_aligned)
         load_weights(asm, self.words, 4 * self.width * (index // operands.per_byte))
         if operands.is_packed:
@@ -188,10 +194,10 @@ class _Tile:
         asm("subs", _CHANNELS, self.width)
         asm("strd", _OUT, _CHANNELS, vector["out"])
 
-    def _next_vector(self, call: Frame, in_step: int, out_step: int) -> None:
+    def _next_vector(self, call: Frame, in_stride: int, out_stride: int) -> None:
         asm, count = self.asm, self.asm.argument(0)
         asm.peek((WEIGHTS, _OUT, _CHANNELS))
-        asm.add_constant(_IN, _IN, in_step * self.in_size, _SPARE)
-        asm.add_constant(_OUT, _OUT, out_step * self.tile.epilogue.dtype.size, _SPARE)
+        asm.add_constant(_IN, _IN, in_stride * self.in_size, _SPARE)
+        asm.add_constant(_OUT, _OUT, out_stride * self.tile.epilogue.dtype.size, _SPARE)
         asm.count_down(count, _SPARE)
         asm("str", _OUT, call["out"])

@@ -87,8 +87,8 @@ class _Tile:
             asm("ldrd", WEIGHTS, _CHANNELS, frame["weights"])
             asm("subs", _CURSOR, _CURSOR, _CHANNELS)
             asm("subs", _OUT, _OUT, _CHANNELS)
-            asm.add_constant(_CURSOR, _CURSOR, geometry.in_step, _SPARE)
-            asm.add_constant(_OUT, _OUT, geometry.out_step, _SPARE)
+            asm.add_constant(_CURSOR, _CURSOR, geometry.in_stride, _SPARE)
+            asm.add_constant(_OUT, _OUT, geometry.out_stride, _SPARE)
             asm.count_down(frame["pixels_left"], _SPARE)
         return frame
 

@@ -92,10 +92,10 @@ class _Tile:
         asm("mov", _PIXELS_LEFT, _PIXELS)
         with asm.loop("Each pixel.", "bne", aligned=True):
             self._add_up()
-            asm.add_constant(_PIXEL_IN, _PIXEL_IN, 4 * geometry.in_step, _FAR)
+            asm.add_constant(_PIXEL_IN, _PIXEL_IN, 4 * geometry.in_stride, _FAR)
             fpu.clamp(asm, self.epilogue, [_SUM])
             asm("vstr", _SUM, at(_PIXEL_OUT))
-            asm.add_constant(_PIXEL_OUT, _PIXEL_OUT, 4 * geometry.out_step, _FAR)
+            asm.add_constant(_PIXEL_OUT, _PIXEL_OUT, 4 * geometry.out_stride, _FAR)
             asm("subs", _PIXELS_LEFT, 1)
         asm("adds", _IN, 4)
         asm("adds", _OUT, 4)

@@ -16,18 +16,18 @@ _POINTERS = R[6:11]
 _TILES, _CHANNELS, _TURNS = R[11], R[12], LR
 # Products pass through these two in turn. The sums, weights and inputs lie below them.
 _PRODUCTS = S[30:]
-# The floats between the pixels that share a pointer. With a turn's steps, VLDR still reaches all.
+# The floats between the pixels that share a pointer. With a turn's chunks, VLDR still reaches all.
 _SHARED_DISTANCE = 470
 
 
 def float_tile(
-    core: Core, *, tile: PlainTile, pixels: int, width: int, steps: tuple[int, int], aligned: bool
+    core: Core, *, tile: PlainTile, pixels: int, width: int, strides: tuple[int, int], aligned: bool
 ) -> Routine:
     """`count` times `pixels` pixels, by `channels` channels in blocks of `width`.
 
-    in        `tile.length` floats for each pixel, `steps[0]` apart. Nothing else is read.
+    in        `tile.length` floats for each pixel, `strides[0]` apart. Nothing else is read.
     weights   For each block: [input, channel], and then the biases.
-    out       Its pixels are `steps[1]` floats apart.
+    out       Its pixels are `strides[1]` floats apart.
     channels  A multiple of `width`. Neither it nor `count` may be 0.
 
     Floats are aligned to words whatever `aligned` says.
@@ -37,24 +37,24 @@ def float_tile(
         f"over {tile.length} inputs."
     )
     parameters = "const float *in, const float *weights, float *out, int channels, int count"
-    listing = _Tile(core, tile, pixels, width, *steps).build()
+    listing = _Tile(core, tile, pixels, width, *strides).build()
     return fpu.float_routine(summary, parameters, listing, "arm_dsp/float_tile.c.j2")
 
 
 class _Tile:
-    """A step is one input of each pixel, and a group is the steps that are loaded together."""
+    """A chunk is one input of each pixel, and a group is the chunks that are loaded together."""
 
     def __init__(
-        self, core: Core, tile: PlainTile, pixels: int, width: int, in_step: int, out_step: int
+        self, core: Core, tile: PlainTile, pixels: int, width: int, in_stride: int, out_stride: int
     ) -> None:
         self.asm, self.epilogue, self.pixels, self.width = Thumb(core), tile.epilogue, pixels, width
-        self.in_step, self.out_step = in_step, out_step
+        self.in_stride, self.out_stride = in_stride, out_stride
         self.sums = S[: pixels * width]
         self.free = S[pixels * width : -len(_PRODUCTS)]
         self.group = min(len(self.free) // (pixels + width), 4)
-        # The steps that fill no group come first, and start the sums.
+        # The chunks that fill no group come first, and start the sums.
         self.groups, rest = divmod(tile.length - 1, self.group)
-        self.first_steps = rest + 1
+        self.first_chunks = rest + 1
         # The groups in a turn of the loop are as many as fit a code cache of 1 KiB.
         has_high_end = any(beyond == "gt" for _, beyond in bounds(tile.epilogue))
         is_short = len(self.sums) * self.group <= 16 and not has_high_end
@@ -62,8 +62,8 @@ class _Tile:
         # The first turn skips this many groups, so that the last one ends with the inputs.
         self.skipped = -self.groups % self.turn if self.groups else 0
         # This many pixels share a pointer, which lies `middle` floats after the first one's input.
-        self.sharing = min(_SHARED_DISTANCE // max(in_step, 1) + 1, pixels)
-        self.middle = (self.sharing - 1) * in_step // 2
+        self.sharing = min(_SHARED_DISTANCE // max(in_stride, 1) + 1, pixels)
+        self.middle = (self.sharing - 1) * in_stride // 2
         self.pointers = _POINTERS[: pixels : self.sharing]
 
     def build(self) -> Listing:
@@ -81,27 +81,27 @@ class _Tile:
                 self._inner_loop()
                 self._store()
                 asm("subs", _CHANNELS, _CHANNELS, self.width)
-            asm.add_constant(_IN, _IN, 4 * self.pixels * self.in_step, _WEIGHTS)
-            asm.add_constant(_TILE_OUT, _TILE_OUT, 4 * self.pixels * self.out_step, _WEIGHTS)
+            asm.add_constant(_IN, _IN, 4 * self.pixels * self.in_stride, _WEIGHTS)
+            asm.add_constant(_TILE_OUT, _TILE_OUT, 4 * self.pixels * self.out_stride, _WEIGHTS)
             asm("subs", _TILES, _TILES, 1)
         return asm.finish()
 
     def _start_sums(self) -> None:
         """The pointers start where the first turn would, had it skipped no groups."""
         asm = self.asm
-        lead = self.first_steps - self.skipped * self.group if self.pixels > 1 else 0
+        lead = self.first_chunks - self.skipped * self.group if self.pixels > 1 else 0
         asm.add_constant(_WEIGHTS, _WEIGHTS, 4 * self.width * lead, _POINTERS[0])
         for index, pointer in enumerate(self.pointers):
-            start = index * self.sharing * self.in_step + self.middle
+            start = index * self.sharing * self.in_stride + self.middle
             asm.add_constant(pointer, _IN, 4 * (start + lead), pointer)
         if self.groups > self.turn:
             asm.constant(_TURNS, (self.groups + self.skipped) // self.turn)
-        self._load(self.first_steps, -lead)
-        self._multiply(self.first_steps, starts=True)
+        self._load(self.first_chunks, -lead)
+        self._multiply(self.first_chunks, starts=True)
 
     def _inner_loop(self) -> None:
-        asm, steps = self.asm, self.turn * self.group
-        top, entry = asm.label(f"Each {steps} inputs."), asm.label()
+        asm, chunks = self.asm, self.turn * self.group
+        top, entry = asm.label(f"Each {chunks} inputs."), asm.label()
         repeats = self.groups > self.turn
         if self.skipped:
             asm("b", entry)
@@ -114,15 +114,15 @@ class _Tile:
             self._load(self.group, index * self.group)
             self._multiply(self.group)
         if self.pixels > 1 and self.groups:
-            asm("adds", _WEIGHTS, 4 * self.width * steps)
+            asm("adds", _WEIGHTS, 4 * self.width * chunks)
         if repeats:
             for pointer in self.pointers if self.pixels > 1 else ():
-                asm("add", pointer, pointer, 4 * steps)
+                asm("add", pointer, pointer, 4 * chunks)
             asm("subs", _TURNS, _TURNS, 1)
             asm("bne", top)
 
     def _load(self, count: int, first: int) -> None:
-        """The weights and then the inputs of `count` steps. One pixel's loads move the pointers."""
+        """The weights, then the inputs, of `count` chunks. One pixel's loads move the pointers."""
         asm = self.asm
         weights = self.free[: count * self.width]
         inputs = self.free[len(weights) :][: count * self.pixels]
@@ -134,16 +134,16 @@ class _Tile:
         for index, register in enumerate(weights):
             asm("vldr", register, at(_WEIGHTS, 4 * (first * self.width + index)))
         for index, register in enumerate(inputs):
-            step, pixel = divmod(index, self.pixels)
+            chunk, pixel = divmod(index, self.pixels)
             pointer, place = divmod(pixel, self.sharing)
-            offset = first + step + place * self.in_step - self.middle
+            offset = first + chunk + place * self.in_stride - self.middle
             asm("vldr", register, at(self.pointers[pointer], 4 * offset))
 
     def _multiply(self, count: int, starts: bool = False) -> None:
         """VFMA takes 3 cycles. A VMUL and a VADD take 2, if the next VMUL stands between them."""
         asm, sums, width = self.asm, self.sums, self.width
         weights, inputs = self.free, self.free[count * width :]
-        # The first step's products are the sums themselves.
+        # The first chunk's products are the sums themselves.
         first_added, end = len(sums) * starts, count * len(sums)
         for index in range(end + 1):
             if index < end:
@@ -158,7 +158,7 @@ class _Tile:
         asm, width, biases = self.asm, self.width, self.free[: self.width]
         asm.comment("Add the biases, clamp and store.")
         for pixel in range(1, self.pixels):
-            asm.add_constant(_POINTERS[pixel], _OUT, 4 * pixel * self.out_step, _POINTERS[pixel])
+            asm.add_constant(_POINTERS[pixel], _OUT, 4 * pixel * self.out_stride, _POINTERS[pixel])
         asm("vldmia", Advancing(_WEIGHTS), listed(biases))
         for index, total in enumerate(self.sums):
             asm("vadd.f32", total, total, biases[index % width])

@@ -26,7 +26,7 @@ _TABLE, _SCALES, _UNITS = R[11], R[12], LR
 
 
 def gates(core: Core, *, units: int, fixed: GateScales | None, is_limited: bool) -> Routine:
-    """One step of `units` units. The cell is clamped to its limit if it `is_limited`.
+    """One time step of `units` units. The cell is clamped to its limit if it `is_limited`.
 
     direct    Four sums from the input for each unit: its input, forget, cell and output gates.
     fed_back  The same from the last output.
@@ -37,7 +37,7 @@ def gates(core: Core, *, units: int, fixed: GateScales | None, is_limited: bool)
 
     Each is aligned to its type, and nothing past its end is read.
     """
-    summary = f"One step of {units} units, from the two sums of each of their gates."
+    summary = f"One time step of {units} units, from the two sums of each of their gates."
     parameters = (
         "const int32_t *direct, const int32_t *fed_back, int16_t *cell, int8_t *hidden, "
         f"const uint16_t *table{'' if fixed else ', const int32_t *scales'}"

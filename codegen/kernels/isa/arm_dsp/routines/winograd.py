@@ -173,33 +173,33 @@ class _Product:
         asm.add_constant(R4, self.filters, self.turns * self.turn_bytes, R4)
         frame = asm.push(filters=self.filters, out=R2, tiles_left=R3, filters_end=R4)
         with asm.loop("Each 4 segments.", "bne", aligned=True):
-            self._step(0, 0, starts=True)
+            self._chunk(0, 0, starts=True)
             if self.turns > 1:
                 self._inner_loop(frame)
             else:
-                self._other_steps()
+                self._other_chunks()
             self._store(frame)
         asm.drop(frame)
 
     def _inner_loop(self, frame: Frame) -> None:
-        """The first turn enters after its first step, which has started the sums."""
+        """The first turn enters after its first chunk, which has started the sums."""
         asm, entry = self.asm, self.asm.label()
         asm("b", entry)
         with asm.loop(f"Each {2 * self.turn} channels.", "bne", aligned=True):
-            self._step(0, 0)
+            self._chunk(0, 0)
             asm.align()
             asm.place(entry)
-            self._other_steps()
+            self._other_chunks()
             asm("ldr", R2, frame["filters_end"])
             asm("adds", self.segments, 4 * self.turn)
             asm("adds", self.filters, self.turn_bytes)
             asm("cmp", self.filters, R2)
 
-    def _other_steps(self) -> None:
-        for step in range(1, self.rows * self.turn):
-            self._step(*divmod(step, self.turn))
+    def _other_chunks(self) -> None:
+        for chunk in range(1, self.rows * self.turn):
+            self._chunk(*divmod(chunk, self.turn))
 
-    def _step(self, row: int, word: int, starts: bool = False) -> None:
+    def _chunk(self, row: int, word: int, starts: bool = False) -> None:
         asm = self.asm
         # The filters have two words of one channel, and then two of the other.
         offset = 8 * row * self.turn + 16 * (word // 2) + 4 * (word % 2)
@@ -231,13 +231,13 @@ class _Product:
 
 
 def transform_outputs(
-    core: Core, *, epilogue: Epilogue, point_words: int, out_step: int, is_ragged: bool
+    core: Core, *, epilogue: Epilogue, point_words: int, out_stride: int, is_ragged: bool
 ) -> Routine:
     """One row of two channels.
 
     sums    As `multiply` leaves them, for each point.
     scales  For each channel, its bias and then its scale.
-    out     At any address. Its pixels are `out_step` bytes apart.
+    out     At any address. Its pixels are `out_stride` bytes apart.
     pixels  At least 1, and a multiple of 4 unless the row `is_ragged`.
     """
     asm, out, pixels, channels, results = Thumb(core), R2, R3, R4, R[8:12]
@@ -257,9 +257,9 @@ def transform_outputs(
                     asm("cmp", pixels, pixel)
                     asm("beq", row_end)
                 requantiser.apply(result)
-                asm.access("strb", result, out, pixel * out_step, R12)
+                asm.access("strb", result, out, pixel * out_stride, R12)
             asm("adds", _POINTS, 8)
-            asm.add_constant(out, out, 4 * out_step, R4)
+            asm.add_constant(out, out, 4 * out_stride, R4)
             asm("subs", pixels, 4)
         if is_ragged:
             asm.place(row_end)

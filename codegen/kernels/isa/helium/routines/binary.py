@@ -209,22 +209,22 @@ class _Run:
             self.asm(f"vmovl{letter}.s16", vector, loaded)
 
     @property
-    def _steps(self) -> requantise.VectorRequantiser:
+    def _requantiser(self) -> requantise.VectorRequantiser:
         return requantise.VectorRequantiser(self.asm, requantise.rescale_of(self.epilogue), _ONE)
 
     def _start_requantising(self, half: int) -> None:
-        self._steps.multiply(_RESULTS[half], _MANTISSA)
-        self._steps.fix_ties(_RESULTS[half])
+        self._requantiser.multiply(_RESULTS[half], _MANTISSA)
+        self._requantiser.fix_ties(_RESULTS[half])
         # The factors are needed until the odd products exist, and those have no vector before.
         is_early_product = self.symbol == "*" and half == _EVEN
         spare = _RESULTS[_ODD] if is_early_product else self.operands[1].halves[half]
-        self._steps.send_ties_to_even(_RESULTS[half], spare)
+        self._requantiser.send_ties_to_even(_RESULTS[half], spare)
 
     def _finish_requantising(self, half: int) -> None:
         """The even results are then narrowed, which leaves room between them for the odd ones."""
-        self._steps.add_offset(_RESULTS[half], _OFFSET)
+        self._requantiser.add_offset(_RESULTS[half], _OFFSET)
         # VQSHRN would shift and narrow at once, but GNU as 2.40 encodes it as the rounding form.
-        self._steps.shift_down(_RESULTS[half])
+        self._requantiser.shift_down(_RESULTS[half])
         if half == _EVEN:
             self.asm("vqmovnb.s32", _RESULTS[half], _RESULTS[half])
 

@@ -32,7 +32,7 @@ from codegen.kernels.assembly.thumb.operands import (
 )
 from codegen.kernels.isa.helium.routines import requantise
 from codegen.kernels.isa.helium.routines.common import INTEGER_NEEDS, WEIGHTS
-from codegen.kernels.isa.helium.routines.window_walk import Runs, Step, WindowWalk
+from codegen.kernels.isa.helium.routines.window_walk import Chunk, Runs, WindowWalk
 from codegen.kernels.isa.helium.tiles import TOP_BYTE, HeliumProduct
 from codegen.kernels.nests.operands import Operands
 from codegen.target import Core
@@ -54,27 +54,27 @@ def conv_tile(
     tile: HeliumProduct,
     pixels: int,
     width: int,
-    steps: tuple[int, ...],
+    strides: tuple[int, ...],
     aligned: bool,
 ) -> Routine:
     """tile(in, weights, out, channels, count) computes `count` groups of `pixels` pixels.
 
     Shape: 1 or 2 pixels by 1 to 4 channels, or 1 by 8. `channels` is a multiple of `width`, and
     neither it nor `count` is 0.
-    Geometry: `steps` are the values from one pixel's window to the next, and from its output to
+    Geometry: `strides` are the values from one pixel's window to the next, and from its output to
     the next. If a window is not in one piece, the number of its runs and their distance follow.
-    Packing: `tiles.pack_matrix`, aligned to a word. A ragged last step loads a whole vector of
+    Packing: `tiles.pack_matrix`, aligned to a word. A ragged last chunk loads a whole vector of
     each filter, which stays inside the block.
     The input may lie anywhere, whatever `aligned` says, and nothing past a window is read.
     """
     assert width <= _LANES or (pixels, width) == (1, 8)
     asm, operands = Mve(core), tile.operands
     size = operands.values.size
-    in_step, out_step, *pieces = steps
+    in_stride, out_stride, *pieces = strides
     runs = Runs(pieces[0], pieces[1] * size) if pieces else None
     unroll = _unroll(tile, pixels, width)
     walk = WindowWalk(asm, _WINDOWS[:pixels], tile.length * size, unroll, runs)
-    _Tile(asm, tile, walk, width, in_step * size, out_step * tile.epilogue.dtype.size).build()
+    _Tile(asm, tile, walk, width, in_stride * size, out_stride * tile.epilogue.dtype.size).build()
     return Routine(
         f"`count` times {counted(pixels, 'pixel')}, by {counted(width, 'channel')} at a time, "
         f"over {tile.length} inputs.",
@@ -86,22 +86,22 @@ def conv_tile(
 
 
 def _unroll(tile: HeliumProduct, pixels: int, width: int) -> int:
-    """Steps in a turn of the inner loop. Common lengths, as of a 3x3 window, leave none over."""
-    steps = tile.length * tile.operands.values.size // VECTOR_BYTES
+    """Chunks in a turn of the inner loop. Common lengths, as of a 3x3 window, leave none over."""
+    chunks = tile.length * tile.operands.values.size // VECTOR_BYTES
     if not tile.unrolls:
         return 1
-    if steps % 9 == 0:
+    if chunks % 9 == 0:
         return 9
     if pixels * width < len(ACCUMULATORS):
         return 4
-    return 10 if pixels == 1 and steps % 10 == 0 else 8
+    return 10 if pixels == 1 and chunks % 10 == 0 else 8
 
 
 @dataclass(frozen=True)
 class _Products:
     """Multiplies the windows by a block of filters.
 
-    Loads alternate with products, so a step leaves its last product until the next one has loaded.
+    Loads alternate with products, so a chunk leaves its last product until the next one has loaded.
     """
 
     asm: Mve
@@ -110,32 +110,32 @@ class _Products:
     # By pixel, and then by channel.
     sums: list[tuple[Register, ...]]
 
-    def step(self, step: Step) -> None:
-        if not step.is_ragged:
-            self.walk.load(0, step)
-        if step.follows:
+    def chunk(self, chunk: Chunk) -> None:
+        if not chunk.is_ragged:
+            self.walk.load(0, chunk)
+        if chunk.follows:
             self.finish()
-        self._load_filter(0, step)
-        self._first_channel(step)
+        self._load_filter(0, chunk)
+        self._first_channel(chunk)
         for channel in range(1, len(self.sums[0])):
             self._multiply(1, channel - 1)
-            self._load_filter(channel, step)
+            self._load_filter(channel, chunk)
             self._multiply(0, channel)
         for pixel in range(len(self.sums)):
-            self.walk.move_on(pixel, step)
+            self.walk.move_on(pixel, chunk)
 
     def finish(self) -> None:
         self._multiply(1, len(self.sums[0]) - 1)
 
-    def _first_channel(self, step: Step) -> None:
-        """A ragged step loads its inputs here, so that one predicated block serves both pixels."""
+    def _first_channel(self, chunk: Chunk) -> None:
+        """A ragged chunk loads its inputs here, so that one predicated block serves both pixels."""
         has_two_pixels = len(self.sums) == 2
-        with self.asm.predicated(step.is_ragged):
-            if step.is_ragged:
-                self.walk.load(0, step)
+        with self.asm.predicated(chunk.is_ragged):
+            if chunk.is_ragged:
+                self.walk.load(0, chunk)
             if has_two_pixels:
                 self._multiply(0, 0)
-                self.walk.load(1, step)
+                self.walk.load(1, chunk)
         if not has_two_pixels:
             self._multiply(0, 0)
 
@@ -146,10 +146,10 @@ class _Products:
             total = self.sums[pixel][channel]
             self.asm(f"vmladava.{lanes}", total, Q[pixel], _FILTERS[channel % 2])
 
-    def _load_filter(self, channel: int, step: Step) -> None:
+    def _load_filter(self, channel: int, chunk: Chunk) -> None:
         asm, size, vector = self.asm, self.operands.values.size, _FILTERS[channel % 2]
         load = "vldrb.8" if size == 1 else "vldrb.s16"
-        source = post_indexed(WEIGHTS, step.size // size)
+        source = post_indexed(WEIGHTS, chunk.size // size)
         if not self.operands.is_packed:
             asm(load, vector, source)
             return
@@ -171,15 +171,15 @@ class _Totals:
     asm: Mve
     walk: WindowWalk
 
-    def step(self, step: Step) -> None:
+    def chunk(self, chunk: Chunk) -> None:
         for pixel in range(len(self.walk.pointers)):
-            with self.asm.predicated(step.is_ragged):
-                self.walk.load(pixel, step)
+            with self.asm.predicated(chunk.is_ragged):
+                self.walk.load(pixel, chunk)
             self.asm("vaddva.u8", _TOTALS[pixel], Q[pixel])
-            self.walk.move_on(pixel, step)
+            self.walk.move_on(pixel, chunk)
 
     def finish(self) -> None:
-        """A step leaves nothing over."""
+        """A chunk leaves nothing over."""
 
 
 class _Tile:
@@ -189,13 +189,13 @@ class _Tile:
         tile: HeliumProduct,
         walk: WindowWalk,
         width: int,
-        in_step: int,
-        out_step: int,
+        in_stride: int,
+        out_stride: int,
     ) -> None:
-        """The steps are in bytes."""
+        """The strides are in bytes."""
         self.asm, self.tile, self.walk, self.epilogue = asm, tile, walk, tile.epilogue
         self.pixels, self.width = len(walk.pointers), width
-        self.in_step, self.out_step = in_step, out_step
+        self.in_stride, self.out_stride = in_stride, out_stride
         self.sums = [ACCUMULATORS[_LANES * pixel :][:width] for pixel in range(self.pixels)]
         # The sums end up in these: a vector for each pixel, or two for a pixel of 8 channels.
         self.results = Q[: 2 if width > _LANES else self.pixels]
@@ -209,7 +209,7 @@ class _Tile:
             done = asm.label()
             with asm.loop("Each group of pixels.", "b"):
                 if self.pixels == 2:
-                    asm.add_constant(_WINDOWS[1], _WINDOWS[0], self.in_step, spare=_WINDOWS[1])
+                    asm.add_constant(_WINDOWS[1], _WINDOWS[0], self.in_stride, spare=_WINDOWS[1])
                 if corrections:
                     self._find_corrections(corrections)
                 with asm.loop("Each block of channels.", "bne"):
@@ -315,9 +315,9 @@ class _Tile:
 
     def _store(self) -> None:
         asm, size, is_ragged = self.asm, self.epilogue.dtype.size, self.width < _LANES
-        store, second_pixel = f"vstr{SIZE_LETTERS[size]}.32", at(_OUT, self.out_step)
-        if self.pixels == 2 and not is_in_reach(self.out_step):
-            asm.add_constant(R2, _OUT, self.out_step, spare=R2)
+        store, second_pixel = f"vstr{SIZE_LETTERS[size]}.32", at(_OUT, self.out_stride)
+        if self.pixels == 2 and not is_in_reach(self.out_stride):
+            asm.add_constant(R2, _OUT, self.out_stride, spare=R2)
             second_pixel = at(R2)
         if is_ragged:
             asm.activate(self.width, 32, spare=R0)
@@ -332,6 +332,6 @@ class _Tile:
     def _next_pixels(self, frame: Frame) -> None:
         asm, channels = self.asm, R2
         asm("ldrd", WEIGHTS, channels, frame["weights"])
-        asm.add_constant(_WINDOWS[0], _WINDOWS[0], self.pixels * self.in_step, spare=R0)
-        asm.add_constant(_OUT_END, _OUT_END, self.pixels * self.out_step, spare=R0)
+        asm.add_constant(_WINDOWS[0], _WINDOWS[0], self.pixels * self.in_stride, spare=R0)
+        asm.add_constant(_OUT_END, _OUT_END, self.pixels * self.out_stride, spare=R0)
         asm("sub", _OUT, _OUT_END, channels, self.channels_to_bytes)

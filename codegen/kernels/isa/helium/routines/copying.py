@@ -13,15 +13,15 @@ _VALUES, _PADDING, _OFFSETS = Q[:3]
 _SCATTERED = 8
 
 
-def copy_rows(core: Core, *, rows: int, run: int, step: int, widens: bool) -> Routine:
-    """copy(to, from) puts `rows` rows of `run` bytes, which start `step` bytes apart, end to end.
+def copy_rows(core: Core, *, rows: int, run: int, stride: int, widens: bool) -> Routine:
+    """copy(to, from) puts `rows` rows of `run` bytes, which start `stride` bytes apart, end to end.
 
     It reads only the rows. It stores whole vectors, so it writes up to 15 bytes past the last.
     """
     assert not widens
     asm = Mve(core, saves=())
     whole, tail = divmod(run, VECTOR_BYTES)
-    to_next_row = step - VECTOR_BYTES * whole
+    to_next_row = stride - VECTOR_BYTES * whole
     if tail:
         asm.activate(tail, 8, spare=R2)
     for row in range(rows):
@@ -42,34 +42,34 @@ def copy_rows(core: Core, *, rows: int, run: int, step: int, widens: bool) -> Ro
 
 
 def spread_row(
-    core: Core, *, groups: int, depth: int, plane: int, steps: tuple[int, int], zero: int
+    core: Core, *, groups: int, depth: int, plane: int, strides: tuple[int, int], zero: int
 ) -> Routine:
     """spread(planes, in, before, count, after) puts a row of pixels in each group's plane.
 
     That is `before` pixels of the value `zero`, `count` from `in`, and `after` more of `zero`. Any
     of them may be 0. A pixel has `groups` groups of `depth` bytes: at most 8 bytes in all, unless
     there is one group. Planes start `plane` bytes apart, and together span less than 64 KiB.
-    `steps` are the bytes from one pixel to the next in the input, and in a plane.
+    `strides` are the bytes from one pixel to the next in the input, and in a plane.
     It reads and writes only the pixels' own bytes.
     """
-    asm, (in_step, out_step) = Mve(core, saves=(LR,)), steps
+    asm, (in_stride, out_stride) = Mve(core, saves=(LR,)), strides
     lanes = _SCATTERED if groups > 1 else VECTOR_BYTES
     tail = groups * depth % lanes
 
     def scatter_pixel(vector: Register) -> None:
         with asm.predicated(tail > 0):
             if vector == _VALUES:
-                asm.walk("vldrb.u16", vector, _FROM, in_step)
+                asm.walk("vldrb.u16", vector, _FROM, in_stride)
             asm("vstrb.16", vector, at(_TO, _OFFSETS))
-        asm("adds", _TO, out_step)
+        asm("adds", _TO, out_stride)
         if vector == _VALUES:
-            asm.finish_walk(_FROM, in_step, spare=R12)
+            asm.finish_walk(_FROM, in_stride, spare=R12)
 
     def store_pixel(vector: Register) -> None:
         for done in range(0, depth, VECTOR_BYTES):
             is_last = done + VECTOR_BYTES >= depth
-            in_move = in_step - done if is_last else VECTOR_BYTES
-            out_move = out_step - done if is_last else VECTOR_BYTES
+            in_move = in_stride - done if is_last else VECTOR_BYTES
+            out_move = out_stride - done if is_last else VECTOR_BYTES
             with asm.predicated(is_last and tail > 0):
                 if vector == _VALUES:
                     asm.walk("vldrb.8", vector, _FROM, in_move)

@@ -90,8 +90,8 @@ def _inner_pixels(asm: Mve, tile: HeliumDepthwise, geometry: TapGeometry) -> Non
         asm("mov", WEIGHTS, _FIRST_WEIGHTS)
         asm("subs", _BLOCK, _BLOCK, _CHANNEL_BYTES)
         asm("subs", OUT, OUT, _CHANNEL_BYTES)
-        asm.add_constant(_BLOCK, _BLOCK, size * geometry.in_step, SPARE)
-        asm.add_constant(OUT, OUT, size * geometry.out_step, SPARE)
+        asm.add_constant(_BLOCK, _BLOCK, size * geometry.in_stride, SPARE)
+        asm.add_constant(OUT, OUT, size * geometry.out_stride, SPARE)
         asm("subs", _PIXELS, 1)
 
 

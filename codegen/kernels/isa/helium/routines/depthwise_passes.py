@@ -28,7 +28,7 @@ TapLoader = Callable[[Register, int], None]
 
 @dataclass(frozen=True)
 class _Widening:
-    """Adds a vector of 16-bit sums to two of 32-bit sums, in three steps that can be spread out."""
+    """Adds a vector of 16-bit sums to two of 32-bit sums, in three parts that can be spread out."""
 
     asm: Mve
     short: Register

@@ -15,8 +15,9 @@ _INPUT, _FORGET, _CANDIDATE, _OUTPUT = _GATES = Q[:4]
 
 # The coefficients of x to x^5 in a polynomial for 2^x - 1, between -1/2 and 1/2.
 _POLYNOMIAL = (0.6931471, 0.24022353, 0.05550524, 0.009666215, 0.0013324015)
-# Between 1 and 2, the line 24/17 - 8/17 d is within 1/17 of 1/d. Each Newton step squares that.
-_GUESS_SLOPE, _NEWTON_STEPS = -8 / 17, 3
+# Between 1 and 2, the line 24/17 - 8/17 d is within 1/17 of 1/d. Each iteration of Newton's method
+# squares that error.
+_GUESS_SLOPE, _NEWTON_ITERATIONS = -8 / 17, 3
 _CONSTANTS = {
     **dict(zip(_COEFFICIENTS, _POLYNOMIAL, strict=True)),
     _ONE: 1.0,
@@ -26,7 +27,7 @@ _CONSTANTS = {
 
 
 def float_gates(core: Core, *, units: int, limits: tuple[float, float] | None) -> Routine:
-    """gates(direct, fed_back, cell, hidden) makes one step's state from its sums.
+    """gates(direct, fed_back, cell, hidden) makes one time step's state from its sums.
 
     `direct` and `fed_back` have four units' sums for each gate in turn, and then the next four's.
     Any `limits` clip the cell.
@@ -50,7 +51,7 @@ def float_gates(core: Core, *, units: int, limits: tuple[float, float] | None) -
             asm("vmul.f32", cell, cell, _OUTPUT)
             asm("vstrw.32", cell, post_indexed(_HIDDEN, VECTOR_BYTES))
     return Routine(
-        f"One step of {units} units, 4 at a time, from the two sums of each of their gates.",
+        f"One time step of {units} units, 4 at a time, from the two sums of each gate.",
         "const float *direct, const float *fed_back, float *cell, float *hidden",
         asm.finish(),
         FLOAT_NEEDS,
@@ -137,7 +138,7 @@ def _reciprocal(asm: Mve, result: Register, denominator: Register, spare: Regist
     """Of values from 1 to 2, by Newton's method, since Helium cannot divide."""
     asm.fill(result, float_bits(_GUESS_SLOPE), _SPARE)
     asm("vfmas.f32", result, denominator, _GUESS_OFFSET)
-    with asm.repeated(_NEWTON_STEPS):
+    with asm.repeated(_NEWTON_ITERATIONS):
         asm("vdup.32", spare, _ONE)
         asm("vfms.f32", spare, denominator, result)
         asm("vfma.f32", result, result, spare)

@@ -68,19 +68,19 @@ def float_pairs(
 
 
 def largest_float(
-    core: Core, *, steps: tuple[int, int], dtype: DType, clamp: Clamp, ragged: bool
+    core: Core, *, strides: tuple[int, int], dtype: DType, clamp: Clamp, ragged: bool
 ) -> Routine:
     """largest(out, in, rows, columns, channels) takes each channel's maximum over a window.
 
-    `steps` are the values from one row to the next, and from one pixel to the next. The window may
-    be empty, and `channels` is any count but 0, whatever `ragged` says.
+    `strides` are the values from one row to the next, and from one pixel to the next. The window
+    may be empty, and `channels` is any count but 0, whatever `ragged` says.
     As in TFLite, a NaN is never the largest, and the search starts from the clamp's low end.
     """
     assert dtype is DType.FLOAT32
     asm = Mve(core, saves=(*R[4:8], LR))
     out, block, rows, columns, row, rows_left, pixel, spare = R[:8]
     channels, (largest, values, low, high) = R12, Q[:4]
-    row_step, pixel_step = (_FLOAT_BYTES * step for step in steps)
+    row_stride, pixel_stride = (_FLOAT_BYTES * stride for stride in strides)
 
     def search_window() -> None:
         done = asm.label()
@@ -92,10 +92,10 @@ def largest_float(
             asm("wls", LR, columns, done)
             with asm.loop("Each pixel.", "le", LR):
                 with asm.predicated():
-                    asm.walk("vldrw.32", values, pixel, pixel_step)
-                asm.finish_walk(pixel, pixel_step, spare, _FLOAT_BYTES)
+                    asm.walk("vldrw.32", values, pixel, pixel_stride)
+                asm.finish_walk(pixel, pixel_stride, spare, _FLOAT_BYTES)
                 asm("vmaxnm.f32", largest, largest, values)
-            asm.add_constant(row, row, row_step, spare)
+            asm.add_constant(row, row, row_stride, spare)
             asm("subs", rows_left, 1)
         asm.place(done)
 

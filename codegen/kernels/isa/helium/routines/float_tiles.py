@@ -40,19 +40,19 @@ _NEXT_WEIGHTS, _BLOCK, _NEXT_OUT, _TAP, _PIXELS = R4, R5, R6, R7, R12
 
 
 def float_tile(
-    core: Core, *, tile: PlainTile, pixels: int, width: int, steps: tuple[int, int], aligned: bool
+    core: Core, *, tile: PlainTile, pixels: int, width: int, strides: tuple[int, int], aligned: bool
 ) -> Routine:
     """tile(in, weights, out, channels, count) computes `count` groups of `pixels` pixels.
 
     Shape: 1 pixel by up to 24 channels, or 2 by up to 12. `channels` is a multiple of `width`, and
     neither it nor `count` is 0.
-    `steps` are the values from one pixel's inputs to the next, and from its outputs to the next.
+    `strides` are the values from one pixel's inputs to the next, and from its outputs to the next.
     Packing: each block has a row of biases, and then a row for each input, padded to whole vectors.
     Floats need only their own alignment, whatever `aligned` says. Nothing past an end is touched.
     """
     asm = Mve(core)
     with asm.saving_floats(D[8:]):
-        _Product(asm, tile, pixels, width, *(_FLOAT_BYTES * step for step in steps)).build()
+        _Product(asm, tile, pixels, width, *(_FLOAT_BYTES * stride for stride in strides)).build()
     return Routine(
         f"`count` times {counted(pixels, 'pixel')}, by {counted(width, 'channel')} at a time, "
         f"over {tile.length} inputs.",
@@ -71,8 +71,8 @@ class _Product:
     pixels: int
     width: int
     # In bytes.
-    in_step: int
-    out_step: int
+    in_stride: int
+    out_stride: int
 
     @property
     def _sums(self) -> list[tuple[Register, ...]]:
@@ -89,7 +89,7 @@ class _Product:
             arguments = asm.push(values=_IN, weights=WEIGHTS, out=_OUT, channels=_CHANNELS)
             with asm.loop("Each block of channels.", "bne"):
                 asm("ldr", _IN, arguments["values"])
-                self._point_at_second_pixel(_IN, self.in_step)
+                self._point_at_second_pixel(_IN, self.in_stride)
                 self._start_from_biases()
                 self._multiply()
                 asm.comment("Clamp and store.")
@@ -100,9 +100,9 @@ class _Product:
             self._next_pixels()
             asm.count_down(asm.argument(), spare=R4)
 
-    def _point_at_second_pixel(self, first: Register, step: int) -> None:
+    def _point_at_second_pixel(self, first: Register, stride: int) -> None:
         if self.pixels == 2:
-            self.asm.add_constant(_SECOND_PIXEL, first, step, spare=_SECOND_PIXEL)
+            self.asm.add_constant(_SECOND_PIXEL, first, stride, spare=_SECOND_PIXEL)
 
     def _start_from_biases(self) -> None:
         for first, *others in self._sums:
@@ -139,7 +139,7 @@ class _Product:
 
     def _store(self) -> None:
         asm = self.asm
-        self._point_at_second_pixel(_OUT, self.out_step)
+        self._point_at_second_pixel(_OUT, self.out_stride)
         for index, sums in enumerate(self._sums):
             channels = self.width - _LANES * index
             if channels < _LANES:
@@ -151,8 +151,8 @@ class _Product:
 
     def _next_pixels(self) -> None:
         asm = self.asm
-        asm.add_constant(_IN, _IN, self.pixels * self.in_step, spare=R4)
-        asm.add_constant(_OUT, _OUT, self.pixels * self.out_step, spare=R4)
+        asm.add_constant(_IN, _IN, self.pixels * self.in_stride, spare=R4)
+        asm.add_constant(_OUT, _OUT, self.pixels * self.out_stride, spare=R4)
 
 
 def float_depthwise(
@@ -203,8 +203,8 @@ def _inner_pixels(asm: Mve, tile: PlainTile, geometry: TapGeometry) -> None:
 
     with asm.loop("Each pixel.", "bne"):
         _over_channels(asm, tile, _IN, address_of)
-        asm.add_constant(_IN, _IN, _FLOAT_BYTES * geometry.in_step, spare=R4)
-        asm.add_constant(_OUT, _OUT, _FLOAT_BYTES * geometry.out_step, spare=R4)
+        asm.add_constant(_IN, _IN, _FLOAT_BYTES * geometry.in_stride, spare=R4)
+        asm.add_constant(_OUT, _OUT, _FLOAT_BYTES * geometry.out_stride, spare=R4)
         asm("subs", _PIXELS, _PIXELS, 1)
 
 

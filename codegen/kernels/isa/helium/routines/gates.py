@@ -49,7 +49,7 @@ _UNITS = 4
 
 
 def gates(core: Core, *, units: int, fixed: GateScales | None, is_limited: bool) -> Routine:
-    """gates(direct, fed_back, cell, hidden, table) makes one step's state from its sums.
+    """gates(direct, fed_back, cell, hidden, table) makes one time step's state from its sums.
 
     `direct` and `fed_back` have four units' sums for each gate in turn, and then the next four's.
     `table` has 256 values of the logistic function. Unless the scales are `fixed`, the words of
@@ -57,7 +57,7 @@ def gates(core: Core, *, units: int, fixed: GateScales | None, is_limited: bool)
     Values need only their own alignment, and nothing past the last unit is touched.
     """
     asm = Mve(core, saves=(*R[4:8], LR) if fixed else (*R[4:10], LR))
-    step = _Step(asm, fixed)
+    time_step = _TimeStep(asm, fixed)
     asm.role("the input, forget, candidate and output gates", *_GATES)
     asm.role("the table, and its second entry", _TABLE, _NEXT_ENTRIES)
     if fixed:
@@ -72,13 +72,13 @@ def gates(core: Core, *, units: int, fixed: GateScales | None, is_limited: bool)
         asm.constant(_SCALAR, units)
         with asm.lane_loop(f"Each {_UNITS} units.", _SCALAR, 32):
             for index in range(len(_GATES)):
-                step.open_gate(index)
+                time_step.open_gate(index)
             asm.comment("What the cell keeps, and what it takes in.")
-            cell = step.update_cell(is_limited)
+            cell = time_step.update_cell(is_limited)
             asm.comment("What it gives out.")
-            step.show(cell)
+            time_step.show(cell)
     return Routine(
-        f"One step of {units} units, {_UNITS} at a time, from the two sums of each of their gates.",
+        f"One time step of {units} units, {_UNITS} at a time, from the two sums of each gate.",
         "const int32_t *direct, const int32_t *fed_back, int16_t *cell, int8_t *hidden, "
         f"const uint16_t *table{'' if fixed else ', const int32_t *scales'}",
         asm.finish(),
@@ -87,7 +87,7 @@ def gates(core: Core, *, units: int, fixed: GateScales | None, is_limited: bool)
 
 
 @dataclass(frozen=True)
-class _Step:
+class _TimeStep:
     asm: Mve
     fixed: GateScales | None
 
@@ -205,7 +205,7 @@ class _Step:
         asm, fraction, entry, rise, index = self.asm, *Q[4:]
         # tanh(x) is 2 logistic(2x) - 1, so its argument has one bit less of fraction.
         bits = 8 if is_tanh else 9
-        # Anything beyond the table gives the same as the end of its last step.
+        # Anything beyond the table gives the same as the end of its last interval.
         asm("vabs.s32", fraction, x)
         asm.constant(_SCALAR, (255 << bits) - 1)
         self._limit_by_scalar("vmin.s32", fraction)

@@ -40,7 +40,7 @@ _ROW_CORRECTION, _COLUMN_CORRECTIONS = R5, Q[4:6]
 _RESULTS, _ROW_VALUES = Q[:2], Q[2]
 # While they hold no sums.
 _MANTISSA, _OFFSET, _ONE = R0, R2, R4
-# A sum of more steps than this is a loop.
+# A sum of more chunks than this is a loop.
 _MOST_UNROLLED = 3
 
 
@@ -50,19 +50,19 @@ def panel_tile(
     width: int,
     depth: int,
     zeros: tuple[int, int],
-    step: Rescale,
-    out_step: int,
+    rescale: Rescale,
+    out_stride: int,
     **_: object,
 ) -> Routine:
     """tile(a, panel, out, rows) multiplies `rows` rows, which is not 0, by `width` columns.
 
     Rows lie end to end, as do the panel's columns, and each has `depth` values, fewer than 4096.
-    `zeros` are the zero points of `a` and of the panel, and `step` has one scale for all outputs.
-    `out_step` is the bytes from one row's outputs to the next. It needs no other keyword.
+    `zeros` are the zero points of `a` and of the panel, and `rescale` has one scale for them all.
+    `out_stride` is the bytes from one row's outputs to the next. It needs no other keyword.
     Nothing needs to be aligned, and nothing is read or written past an end.
     """
     asm = Mve(core)
-    _Tile(asm, width, depth, *zeros, step, out_step).build()
+    _Tile(asm, width, depth, *zeros, rescale, out_stride).build()
     return Routine(
         f"`rows` rows by {counted(width, 'column')}, over {depth} inputs.",
         "const int8_t *a, const int8_t *panel, int8_t *out, int rows",
@@ -79,7 +79,7 @@ class _Tile:
     row_zero: int
     column_zero: int
     rescale: Rescale
-    out_step: int
+    out_stride: int
 
     def build(self) -> None:
         asm = self.asm
@@ -90,9 +90,9 @@ class _Tile:
             asm("mov", _ROW, R0)
             asm("mov", _OUT, R2)
             requantise.load_shared_scale(asm, self.rescale.shared, (_MANTISSA, _OFFSET))
-            self._steps.load_one()
+            self._requantiser.load_one()
             frame = asm.push(mantissa=_MANTISSA, offset=_OFFSET, one=_ONE, unused=R6)
-            self._activate_first_step()
+            self._activate_first_chunk()
             if self.row_zero:
                 self._find_column_corrections()
             with asm.loop("Each row.", "bne"):
@@ -106,24 +106,24 @@ class _Tile:
             asm.drop(frame)
 
     @property
-    def _steps(self) -> requantise.VectorRequantiser:
+    def _requantiser(self) -> requantise.VectorRequantiser:
         return requantise.VectorRequantiser(self.asm, self.rescale, _ONE)
 
-    def _activate_first_step(self) -> None:
+    def _activate_first_chunk(self) -> None:
         if self.depth % VECTOR_BYTES:
             self.asm.activate(self.depth % VECTOR_BYTES, 8, spare=R0)
 
-    def _over_depth(self, step: Callable[[int, bool], None]) -> None:
-        """`step` is told its bytes, and whether it is the first. Only the first can be ragged."""
+    def _over_depth(self, chunk: Callable[[int, bool], None]) -> None:
+        """`chunk` is told its bytes, and whether it is the first. Only the first can be ragged."""
         asm, later = self.asm, (self.depth - 1) // VECTOR_BYTES
-        step(self.depth - VECTOR_BYTES * later, True)
+        chunk(self.depth - VECTOR_BYTES * later, True)
         if later < _MOST_UNROLLED:
             for _ in range(later):
-                step(VECTOR_BYTES, False)
+                chunk(VECTOR_BYTES, False)
             return
         asm("movw", _TURNS, later)
         with asm.loop(f"Each {VECTOR_BYTES} inputs.", "bne"):
-            step(VECTOR_BYTES, False)
+            chunk(VECTOR_BYTES, False)
             asm("subs", _TURNS, 1)
 
     def _load_row(self, size: int) -> None:
@@ -134,7 +134,7 @@ class _Tile:
         """Multiplies each column by the row, or else by the constant that `_ROW_VALUES` holds."""
         asm = self.asm
 
-        def step(size: int, is_first: bool) -> None:
+        def chunk(size: int, is_first: bool) -> None:
             if loads_row:
                 self._load_row(size)
             # A ragged row's spare lanes are 0, so a column may fill them, if it is long enough.
@@ -147,7 +147,7 @@ class _Tile:
                 asm("vmladav.s8" if is_first else "vmladava.s8", total, Q[column % 2], _ROW_VALUES)
                 _finish_walk_with_no_spare(asm, _PANEL, onward)
 
-        self._over_depth(step)
+        self._over_depth(chunk)
         asm.to_vector(_RESULTS[0], ACCUMULATORS[::2])
         asm.to_vector(_RESULTS[1], ACCUMULATORS[1::2])
         asm.add_constant(_PANEL, _PANEL, -self.depth, spare=R0)
@@ -165,18 +165,18 @@ class _Tile:
         """It leaves out the zero point's sign, as the magnitude takes one instruction to load."""
         asm, total = self.asm, R0
 
-        def step(size: int, is_first: bool) -> None:
+        def chunk(size: int, is_first: bool) -> None:
             self._load_row(size)
             asm("vaddv.s8" if is_first else "vaddva.s8", total, _ROW_VALUES)
 
         asm.role("the row's total, times the magnitude of the panel's zero point", _ROW_CORRECTION)
-        self._over_depth(step)
+        self._over_depth(chunk)
         asm.add_constant(_ROW, _ROW, -self.depth, spare=_ROW_CORRECTION)
         asm.constant(_ROW_CORRECTION, abs(self.column_zero))
         asm("mul", _ROW_CORRECTION, total, _ROW_CORRECTION)
 
     def _requantise(self) -> None:
-        asm, steps = self.asm, self._steps
+        asm, requantiser = self.asm, self._requantiser
         asm.peek((_MANTISSA, _OFFSET, _ONE))
         for vector, correction in zip(_RESULTS, _COLUMN_CORRECTIONS, strict=True):
             if self.row_zero:
@@ -184,12 +184,12 @@ class _Tile:
             if self.column_zero:
                 take_off = "vsub.i32" if self.column_zero > 0 else "vadd.i32"
                 asm(take_off, vector, vector, _ROW_CORRECTION)
-            steps.multiply(vector, _MANTISSA)
+            requantiser.multiply(vector, _MANTISSA)
         for vector in _RESULTS:
-            steps.fix_ties(vector)
-            steps.send_ties_to_even(vector, _ROW_VALUES)
-            steps.add_offset(vector, _OFFSET)
-            steps.shift_to_top_byte(vector)
+            requantiser.fix_ties(vector)
+            requantiser.send_ties_to_even(vector, _ROW_VALUES)
+            requantiser.add_offset(vector, _OFFSET)
+            requantiser.shift_to_top_byte(vector)
         requantise.join_top_bytes(asm, *_RESULTS)
 
     def _store(self) -> None:
@@ -197,16 +197,16 @@ class _Tile:
         if is_ragged:
             asm.activate(self.width, 16, spare=R0)
         with asm.predicated(is_ragged):
-            asm.walk("vstrb.16", _RESULTS[1], _OUT, self.out_step)
-        asm.finish_walk(_OUT, self.out_step, spare=R0)
+            asm.walk("vstrb.16", _RESULTS[1], _OUT, self.out_stride)
+        asm.finish_walk(_OUT, self.out_stride, spare=R0)
         if is_ragged:
-            self._activate_first_step()
+            self._activate_first_chunk()
 
 
-def _finish_walk_with_no_spare(asm: Mve, pointer: Register, step: int) -> None:
-    """Only the step back to the first column can be too long for one instruction."""
-    if step > -REACH:
-        asm.finish_walk(pointer, step, spare=None)
+def _finish_walk_with_no_spare(asm: Mve, pointer: Register, stride: int) -> None:
+    """Only the stride back to the first column can be too long for one instruction."""
+    if stride > -REACH:
+        asm.finish_walk(pointer, stride, spare=None)
     else:
-        asm("sub", pointer, pointer, -step // 256 * 256)
-        asm("subw", pointer, pointer, -step % 256)
+        asm("sub", pointer, pointer, -stride // 256 * 256)
+        asm("subw", pointer, pointer, -stride % 256)

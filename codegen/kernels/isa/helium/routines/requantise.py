@@ -1,7 +1,7 @@
 """Requantisation: how every integer tile turns vectors of 32-bit sums into its outputs.
 
 A `Rescale` is a multiplication, a correction for ties, an addition and a saturating shift.
-The tiles put these steps in different orders, to suit the registers that they have free.
+The tiles put these operations in different orders, to suit the registers that they have free.
 """
 
 from collections.abc import Iterator, Sequence
@@ -47,7 +47,7 @@ def load_shared_scale(asm: Mve, scale: Scale | None, registers: Sequence[Registe
 
 @dataclass(frozen=True)
 class VectorRequantiser:
-    """The steps of a `Rescale`, each in place. Their operands are vectors or core registers."""
+    """The parts of a `Rescale`, each in place. Their operands are vectors or core registers."""
 
     asm: Mve
     rescale: Rescale
@@ -110,7 +110,7 @@ def requantise_channels(
     mantissas, offsets and shifts: four of each for every vector, or just once with `same_channels`.
     An int8 result ends in the top byte of its lane. Any other needs `narrow_to_halfwords`.
     """
-    steps = VectorRequantiser(asm, rescale_of(epilogue), one=spare)
+    requantiser = VectorRequantiser(asm, rescale_of(epilogue), one=spare)
     is_shared = epilogue.shared is not None
 
     def with_packed(load: str, size: int) -> Iterator[tuple[int, Register]]:
@@ -120,36 +120,36 @@ def requantise_channels(
                 asm(load, spare_vector, post_indexed(WEIGHTS, size))
             yield index, vector
 
-    for bits in (step.bits for step in epilogue if isinstance(step, Reduce)):
+    for bits in (stage.bits for stage in epilogue if isinstance(stage, Reduce)):
         for vector in vectors:
             asm("vshr.s32", vector, vector, bits)
     if epilogue.has("amplify"):
         assert not is_shared
         for _, vector in with_packed("vldrw.32", 16):
-            steps.amplify(vector, spare_vector)
+            requantiser.amplify(vector, spare_vector)
 
     mantissa, offset = shared if is_shared else (spare_vector, spare_vector)
     for index, vector in with_packed("vldrw.32", 16):
-        steps.multiply(vector, mantissa)
+        requantiser.multiply(vector, mantissa)
         if index == 0:
-            steps.load_one()
+            requantiser.load_one()
 
     for vector in vectors:
-        steps.send_ties_to_even(vector, spare_vector)
+        requantiser.send_ties_to_even(vector, spare_vector)
     # The multiplier fixes each vector's ties while the adder works on the vector before it.
-    steps.fix_ties(vectors[0])
+    requantiser.fix_ties(vectors[0])
     for index, vector in with_packed("vldrw.32", 16):
         if index + 1 < len(vectors):
-            steps.fix_ties(vectors[index + 1])
-        steps.add_offset(vector, offset)
+            requantiser.fix_ties(vectors[index + 1])
+        requantiser.add_offset(vector, offset)
 
     for _, vector in with_packed("vldrb.s32", 4):
         if not is_shared:
-            steps.shift_by(vector, spare_vector)
+            requantiser.shift_by(vector, spare_vector)
         elif epilogue.dtype is DType.INT8:
-            steps.shift_to_top_byte(vector)
+            requantiser.shift_to_top_byte(vector)
         else:
-            steps.shift_down(vector)
+            requantiser.shift_down(vector)
 
 
 def rescale_operand(
@@ -198,7 +198,7 @@ def clamp(
     asm: Mve, epilogue: Epilogue, vectors: Sequence[Register], bits: int, spare: Register
 ) -> None:
     """Applies any activation to results in signed lanes of `bits`. It overwrites q2."""
-    for bound in (step for step in epilogue if isinstance(step, Bound)):
+    for bound in (stage for stage in epilogue if isinstance(stage, Bound)):
         for end, operation in ((bound.low, "vmax"), (bound.high, "vmin")):
             if end is not None:
                 asm.fill(_BOUND, int(end), spare, bits)

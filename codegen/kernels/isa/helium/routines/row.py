@@ -22,7 +22,7 @@ _EVEN, _ODD, _FILTER, _OUT_OFFSETS = Q[:4]
 @dataclass(frozen=True)
 class HeliumRow:
     # Vectors in a sum.
-    steps: int
+    chunks: int
     epilogue: Epilogue
 
     @property
@@ -55,7 +55,7 @@ def row_tile(core: Core, *, tile: HeliumRow, pixels: int, geometry: tuple[int, .
         asm("subs", _CHANNELS, 1)
     return Routine(
         f"A row of {counted(pixels, 'pixel')}, one channel at a time, "
-        f"over {VECTOR_BYTES * tile.steps} inputs.",
+        f"over {VECTOR_BYTES * tile.chunks} inputs.",
         "const int8_t *planes, const uint32_t *weights, int8_t *out, int channels",
         asm.finish(),
         INTEGER_NEEDS,
@@ -70,7 +70,7 @@ def _set_up(asm: Mve, layout: ColumnStrides, rest: int) -> None:
     asm("mov", _WINDOW, R0)
     asm("mov", _OUT, R2)
     asm.number_lanes(_OUT_OFFSETS, spare=R0)
-    asm("movw", R0, layout.out_step)
+    asm("movw", R0, layout.out_stride)
     asm("vmul.i16", _OUT_OFFSETS, _OUT_OFFSETS, R0)
     if rest:
         asm.activate(rest, 16, spare=R0)
@@ -80,56 +80,56 @@ def _set_up(asm: Mve, layout: ColumnStrides, rest: int) -> None:
 
 def _some_pixels(asm: Mve, tile: HeliumRow, layout: ColumnStrides, count: int) -> None:
     """Moves the window past them, and the output too if they are a whole eight."""
-    _multiply(asm, tile, layout.in_step, count)
+    _multiply(asm, tile, layout.in_stride, count)
     asm.comment("Requantise and store.")
     _requantise(asm, tile)
     with asm.predicated(count < PIXELS):
         asm("vstrb.16", _ODD, at(_OUT, _OUT_OFFSETS))
     if count == PIXELS:
-        asm.add_constant(_OUT, _OUT, PIXELS * layout.out_step, spare=R0)
+        asm.add_constant(_OUT, _OUT, PIXELS * layout.out_stride, spare=R0)
 
 
-def _multiply(asm: Mve, tile: HeliumRow, in_step: int, count: int) -> None:
+def _multiply(asm: Mve, tile: HeliumRow, in_stride: int, count: int) -> None:
     """Each vector of the filter meets every pixel's window, which one pointer visits in turn."""
-    for step in range(tile.steps):
-        asm("vldrw.32", _FILTER, at(WEIGHTS, 4 * tile.scalars + VECTOR_BYTES * step))
+    for chunk in range(tile.chunks):
+        asm("vldrw.32", _FILTER, at(WEIGHTS, 4 * tile.scalars + VECTOR_BYTES * chunk))
         # After the last pixel, the pointer goes to the first one's next vector, or the next pixel.
-        to_next_vector = VECTOR_BYTES - (count - 1) * in_step
-        turn = to_next_vector if step + 1 < tile.steps else in_step - VECTOR_BYTES * step
+        to_next_vector = VECTOR_BYTES - (count - 1) * in_stride
+        turn = to_next_vector if chunk + 1 < tile.chunks else in_stride - VECTOR_BYTES * chunk
         for pixel, total in enumerate(ACCUMULATORS[:count]):
-            onward = in_step if pixel + 1 < count else turn
+            onward = in_stride if pixel + 1 < count else turn
             asm.walk("vldrb.8", Q[pixel % 2], _WINDOW, onward)
-            asm("vmladava.s8" if step else "vmladav.s8", total, Q[pixel % 2], _FILTER)
+            asm("vmladava.s8" if chunk else "vmladav.s8", total, Q[pixel % 2], _FILTER)
             asm.finish_walk(_WINDOW, onward, spare=None)
 
 
 def _requantise(asm: Mve, tile: HeliumRow) -> None:
     """Leaves the results in the 16-bit lanes of `_ODD`."""
-    steps = requantise.VectorRequantiser(asm, requantise.rescale_of(tile.epilogue), one=R12)
+    requantiser = requantise.VectorRequantiser(asm, requantise.rescale_of(tile.epilogue), one=R12)
     bias, *gains, mantissa, offset, shift = scalars = ACCUMULATORS[: tile.scalars]
     asm.to_vector(_EVEN, ACCUMULATORS[::2])
     asm.to_vector(_ODD, ACCUMULATORS[1::2])
     asm("ldm", WEIGHTS, listed(scalars))
-    steps.load_one("mov")
+    requantiser.load_one("mov")
     for vector in (_EVEN, _ODD):
         asm("vadd.i32", vector, vector, bias)
         for gain in gains:
-            steps.amplify(vector, gain)
-        steps.multiply(vector, mantissa)
-        steps.fix_ties(vector)
-        steps.send_ties_to_even(vector, _FILTER)
+            requantiser.amplify(vector, gain)
+        requantiser.multiply(vector, mantissa)
+        requantiser.fix_ties(vector)
+        requantiser.send_ties_to_even(vector, _FILTER)
     for vector in (_EVEN, _ODD):
-        steps.add_offset(vector, offset)
-        steps.shift_by(vector, shift)
+        requantiser.add_offset(vector, offset)
+        requantiser.shift_by(vector, shift)
     requantise.join_top_bytes(asm, _EVEN, _ODD)
     requantise.clamp(asm, tile.epilogue, [_ODD], 16, spare=R0)
 
 
 def _next_channel(asm: Mve, tile: HeliumRow, layout: ColumnStrides, pixels: int) -> None:
     plane = layout.plane if layout.channels_per_plane == 1 else 0
-    asm.add_constant(_WINDOW, _WINDOW, plane - pixels * layout.in_step, spare=R0)
-    asm.add_constant(_OUT, _OUT, 1 - (pixels - pixels % PIXELS) * layout.out_step, spare=R0)
-    asm("adds", WEIGHTS, 4 * tile.scalars + VECTOR_BYTES * tile.steps)
+    asm.add_constant(_WINDOW, _WINDOW, plane - pixels * layout.in_stride, spare=R0)
+    asm.add_constant(_OUT, _OUT, 1 - (pixels - pixels % PIXELS) * layout.out_stride, spare=R0)
+    asm("adds", WEIGHTS, 4 * tile.scalars + VECTOR_BYTES * tile.chunks)
     if layout.channels_per_plane > 1:
         same_plane = asm.label()
         asm("subs", _LEFT_IN_PLANE, 1)

@@ -26,22 +26,22 @@ from codegen.kernels.isa.helium.routines.common import INTEGER_NEEDS, WEIGHTS
 from codegen.kernels.nests.matrix import PlainTile
 from codegen.target import Core
 
-# `whole_sums` loops over a longer vector than this many steps.
+# `whole_sums` loops over a longer vector than this many chunks.
 _MOST_UNROLLED = 4
 
 
 def whole_sums(
-    core: Core, *, tile: PlainTile, pixels: int, width: int, steps: tuple[int, int], aligned: bool
+    core: Core, *, tile: PlainTile, pixels: int, width: int, strides: tuple[int, int], aligned: bool
 ) -> Routine:
     """tile(in, weights, out, channels, count) multiplies `count` int8 vectors by a matrix.
 
     Shape: 1 vector by 8 channels. `channels` is a multiple of 8, and neither it nor `count` is 0.
-    `steps` are the values from one vector to the next, and from its sums to the next one's.
+    `strides` are the values from one vector to the next, and from its sums to the next one's.
     Packing: `recurrent._pack`, aligned to a word. It is read up to 15 bytes past the last filter.
     The input may lie anywhere, whatever `aligned` says, and nothing past its end is read.
     """
     assert (pixels, width) == (1, len(ACCUMULATORS))
-    asm, (in_step, out_step) = Mve(core), steps
+    asm, (in_stride, out_stride) = Mve(core), strides
     values, out, channels, first_value, turns_left = R3, R5, R7, R9, R11
     whole, tail = divmod(tile.length, VECTOR_BYTES)
     turns = whole // 2 if whole > _MOST_UNROLLED else 0
@@ -82,8 +82,8 @@ def whole_sums(
             one_block()
             asm("subs", channels, width)
         asm.pop(arguments)
-        asm.add_constant(R0, R0, in_step, spare=R4)
-        asm.add_constant(R2, R2, 4 * out_step, spare=R4)
+        asm.add_constant(R0, R0, in_stride, spare=R4)
+        asm.add_constant(R2, R2, 4 * out_stride, spare=R4)
         asm.count_down(asm.argument(), spare=R4)
     return Routine(
         f"{width} sums in each block, from each of `count` vectors of {tile.length} inputs.",
@@ -166,8 +166,8 @@ def _dot_of_bytes(asm: Mve, zeros: tuple[int, int] | None) -> None:
     asm("mov", R0, total)
 
 
-def add_pixels(core: Core, *, step: int) -> Routine:
-    """add_pixels(sums, in, count) adds 8 int8 channels of pixels that lie `step` bytes apart.
+def add_pixels(core: Core, *, stride: int) -> Routine:
+    """add_pixels(sums, in, count) adds 8 int8 channels of pixels that lie `stride` bytes apart.
 
     `count` is not 0. The input may lie anywhere, and only those 8 bytes of each pixel are read.
     """
@@ -179,8 +179,8 @@ def add_pixels(core: Core, *, step: int) -> Routine:
     with asm.counted_loop("Each pixel.", count):
         asm("vldrb.s32", high, at(pixel, 4))
         asm("vadd.i32", high_sums, high_sums, high)
-        asm.walk("vldrb.s32", low, pixel, step)
-        asm.finish_walk(pixel, step, spare=R3)
+        asm.walk("vldrb.s32", low, pixel, stride)
+        asm.finish_walk(pixel, stride, spare=R3)
         asm("vadd.i32", low_sums, low_sums, low)
     asm("vstrw.32", low_sums, at(sums))
     asm("vstrw.32", high_sums, at(sums, VECTOR_BYTES))
