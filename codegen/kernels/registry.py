@@ -7,7 +7,7 @@ from codegen.kernels.general import generalised
 from codegen.kernels.isa.arm_dsp import ARM_DSP
 from codegen.kernels.isa.helium import HELIUM
 from codegen.kernels.isa.scalar import SCALAR
-from codegen.kernels.portable.small_weights import declining
+from codegen.kernels.portable.weighted.small_weights import declining
 from codegen.kernels.vendor import acl, cmsis_nn, mli, tim_vx
 from codegen.support.errors import Refusal
 from codegen.target import Target

@@ -13,7 +13,7 @@ import numpy as np
 
 from codegen.emit.build import build
 from codegen.kernels.choice import Candidate, Choice
-from codegen.kernels.portable.small_weights import declining
+from codegen.kernels.portable.weighted.small_weights import declining
 from codegen.kernels.registry import PORTABLE
 from codegen.kernels.requantise.channels import prepare_channels
 from codegen.kernels.requantise.epilogue import RoundingMode

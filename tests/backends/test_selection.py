@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from codegen.kernels.backend import Backend
-from codegen.kernels.portable import linear
+from codegen.kernels.portable.weighted import linear
 from codegen.kernels.protocol import Speed
 from codegen.kernels.select import Selector
 from codegen.target.options import Goal

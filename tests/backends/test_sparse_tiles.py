@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from codegen.emit.build import build
-from codegen.kernels.portable.sparse import stored_bytes
+from codegen.kernels.portable.weighted.sparse import stored_bytes
 from codegen.plan.slices.tiling import Tiling
 from tests.support import layers
 from tests.support.builder import model

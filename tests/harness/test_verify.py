@@ -8,7 +8,7 @@ import pytest
 from codegen.harness.verify.compare import difference
 from codegen.harness.verify.layers import verify, verify_layers
 from codegen.harness.verify.stimuli import stimuli
-from codegen.kernels.portable import linear
+from codegen.kernels.portable.weighted import linear
 from codegen.target.options import Arena
 from tests.support import layers
 from tests.support.builder import model

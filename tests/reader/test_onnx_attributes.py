@@ -111,7 +111,7 @@ def test_a_qlinear_softmax_is_by_default_along_the_last_axis(opset, tmp_path):
 
 def test_the_front_end_names_every_attribute_of_every_opset():
     """One that it does not name could only be refused."""
-    source = "".join(path.read_text() for path in (ROOT / "codegen/frontend/onnx").glob("*.py"))
+    source = "".join(path.read_text() for path in (ROOT / "codegen/frontend/onnx").rglob("*.py"))
     schemas = sorted(onnx.defs.get_all_schemas_with_history(), key=lambda s: s.since_version)
     ours = [schema for schema in schemas if schema.name in walk.LOWERINGS and not schema.domain]
     in_opset_7 = {schema.name: schema for schema in ours if schema.since_version <= 7}

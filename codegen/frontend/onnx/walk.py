@@ -11,19 +11,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
 
-from codegen.frontend.onnx import (
-    dynamic,
-    elementwise,
-    matrices,
-    moving,
-    normalisation,
-    quantised,
-    recurrent,
-    reductions,
-    resizing,
-    schemas,
-    windows,
-)
+from codegen.frontend.onnx import schemas
 from codegen.frontend.onnx.builder import Builder, Encoding
 from codegen.frontend.onnx.files import (
     EXPORT_AGAIN,
@@ -35,6 +23,18 @@ from codegen.frontend.onnx.files import (
     type_name,
 )
 from codegen.frontend.onnx.node import REPLACE_NODE, Lowering, Node
+from codegen.frontend.onnx.operators import (
+    dynamic,
+    elementwise,
+    matrices,
+    moving,
+    normalisation,
+    quantised,
+    recurrent,
+    reductions,
+    resizing,
+    windows,
+)
 from codegen.frontend.tflite.options import plugin_options
 from codegen.ir import DType, Op, Tensor
 from codegen.ops.base import Operator

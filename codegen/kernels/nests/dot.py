@@ -6,7 +6,8 @@ from dataclasses import replace
 from codegen.ir import Op
 from codegen.kernels.nests.microkernel import Microkernel
 from codegen.kernels.nests.windows import window_of
-from codegen.kernels.portable import linear, matrices, recurrent
+from codegen.kernels.portable import matrices, recurrent
+from codegen.kernels.portable.weighted import linear
 from codegen.kernels.protocol import SYMMETRIC, TAKES_ARGUMENTS, Kernel, Lowering, Rule, Scratch
 from codegen.ops.linear.matrices import BATCH_MATMUL, MatmulAttributes
 

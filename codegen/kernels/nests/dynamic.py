@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from codegen.kernels.nests.microkernel import Microkernel
-from codegen.kernels.portable.dynamic import Pack, lower
+from codegen.kernels.portable.weighted.dynamic import Pack, lower
 from codegen.kernels.protocol import TAKES_ARGUMENTS, Kernel
 from codegen.ops.linear.dynamic_dense import DYNAMIC_DENSE, TYPES
 

@@ -9,7 +9,7 @@ import numpy as np
 from codegen.ir import Array, Op
 from codegen.kernels.nests.microkernel import Microkernel, Packing
 from codegen.kernels.nests.windows import window_of
-from codegen.kernels.portable import sparse
+from codegen.kernels.portable.weighted import sparse
 from codegen.kernels.protocol import Kernel, Rule, Speed
 from codegen.target import Core
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from codegen.ir import Array, DType, Op
-from codegen.kernels.portable.sparse import stays_sparse
+from codegen.kernels.portable.weighted.sparse import stays_sparse
 from codegen.kernels.protocol import Rule
 from codegen.kernels.requantise.channels import MOST_WITH_NIBBLES, Channels, channels_of
 from codegen.kernels.requantise.epilogue import Epilogue, Reduce

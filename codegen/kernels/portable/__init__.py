@@ -3,21 +3,16 @@
 from codegen.kernels.portable import (
     control,
     custom,
-    dynamic,
     elementwise,
-    indexing,
-    linear,
     matrices,
-    moving,
-    palette,
     pointwise,
     pooling,
     recurrent,
     reductions,
     softmax,
-    sparse,
-    tables,
 )
+from codegen.kernels.portable.moving import indexing, strided, tables
+from codegen.kernels.portable.weighted import dynamic, linear, palette, sparse
 
 KERNELS = (
     *control.KERNELS,
@@ -27,7 +22,7 @@ KERNELS = (
     *indexing.KERNELS,
     *linear.KERNELS,
     *matrices.KERNELS,
-    *moving.KERNELS,
+    *strided.KERNELS,
     *palette.KERNELS,
     *pointwise.KERNELS,
     *pooling.KERNELS,

@@ -7,8 +7,8 @@ from codegen.ir import DType, Op
 from codegen.kernels.arguments import from_scales
 from codegen.kernels.nests.broadcast import merge_dimensions
 from codegen.kernels.portable.family import by_type, taking_arguments
-from codegen.kernels.portable.linear import SPEED, scaling, split_scaling
 from codegen.kernels.portable.softmax import exp_constant
+from codegen.kernels.portable.weighted.linear import SPEED, scaling, split_scaling
 from codegen.kernels.portable.whole import row_lowering, whole_lowering
 from codegen.kernels.protocol import Constant, Kernel, Lowering, Rule
 from codegen.ops.arithmetic.curves import LOG_TERMS

@@ -7,7 +7,7 @@ import numpy as np
 from codegen.ir import DType, Op
 from codegen.kernels.arguments import from_scales
 from codegen.kernels.portable.family import by_type, taking_arguments
-from codegen.kernels.portable.linear import SPEED
+from codegen.kernels.portable.weighted.linear import SPEED
 from codegen.kernels.portable.whole import whole_lowering
 from codegen.kernels.protocol import Constant, Kernel, Lowering, Scratch, Speed
 from codegen.ops.arithmetic import curves

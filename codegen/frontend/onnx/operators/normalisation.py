@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from codegen.frontend.onnx.builder import Builder, Grid
-from codegen.frontend.onnx.elementwise import chosen
 from codegen.frontend.onnx.fusing import arithmetic, merged
 from codegen.frontend.onnx.node import Lowering, Node
-from codegen.frontend.onnx.windows import convolved
+from codegen.frontend.onnx.operators.elementwise import chosen
+from codegen.frontend.onnx.operators.windows import convolved
 from codegen.ir import Array, DType, Tensor
 from codegen.ir.geometry import Axis
 from codegen.ops.reducing.reductions import ReductionAttributes

@@ -7,9 +7,9 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from codegen.frontend.onnx.builder import Builder, Encoding
-from codegen.frontend.onnx.elementwise import chosen
 from codegen.frontend.onnx.files import element_type
 from codegen.frontend.onnx.node import Lowering, Node, unsupported
+from codegen.frontend.onnx.operators.elementwise import chosen
 from codegen.ir import Array, DType, Tensor, format_shape
 from codegen.ops.moving.indexing import GatherAttributes
 from codegen.ops.moving.selection import SliceAttributes

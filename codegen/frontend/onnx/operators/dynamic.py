@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 from onnx import NodeProto, TensorProto
 
-from codegen.frontend.onnx import matrices, recurrent, windows
 from codegen.frontend.onnx.builder import Builder
 from codegen.frontend.onnx.fusing import arithmetic
 from codegen.frontend.onnx.node import Lowering, Node, unsupported
-from codegen.frontend.onnx.quantised import dequantized, quantized, real_input
+from codegen.frontend.onnx.operators import matrices, recurrent, windows
+from codegen.frontend.onnx.operators.quantised import dequantized, quantized, real_input
 from codegen.ir import DType, Tensor
 from codegen.ops.linear.dynamic_range import ROUND_TO_INT8, RoundingAttributes
 

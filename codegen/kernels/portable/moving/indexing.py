@@ -6,7 +6,7 @@ from dataclasses import replace
 from codegen.ir import DType, Op
 from codegen.ir.row_layouts import Rowwise
 from codegen.kernels.portable.family import by_type, taking_arguments
-from codegen.kernels.portable.packing import block_scales, packed
+from codegen.kernels.portable.weighted.packing import block_scales, packed
 from codegen.kernels.portable.whole import part_places, whole_lowering
 from codegen.kernels.protocol import Constant, Kernel, Lowering, Scratch, Speed
 from codegen.ops.base import ANY, PACKED

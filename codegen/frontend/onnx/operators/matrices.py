@@ -7,9 +7,9 @@ from functools import reduce
 import numpy as np
 
 from codegen.frontend.onnx.builder import Builder
-from codegen.frontend.onnx.elementwise import scaled
 from codegen.frontend.onnx.fusing import arithmetic
 from codegen.frontend.onnx.node import Lowering, Node, unsupported
+from codegen.frontend.onnx.operators.elementwise import scaled
 from codegen.ir import Tensor, format_shape
 from codegen.ops.linear.convolution import DenseAttributes
 from codegen.ops.linear.sliding import require_rank

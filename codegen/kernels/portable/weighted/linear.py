@@ -8,7 +8,7 @@ from codegen.ir import Array, DType, Op
 from codegen.kernels.arguments import from_scales
 from codegen.kernels.naming import kernel_name
 from codegen.kernels.portable.family import taking_arguments
-from codegen.kernels.portable.packing import block_scales, packed
+from codegen.kernels.portable.weighted.packing import block_scales, packed
 from codegen.kernels.protocol import Constant, Kernel, Lowering, Speed
 from codegen.ops.arithmetic.activation import output_clamp
 from codegen.ops.arithmetic.fixed_point import INT32_MAX

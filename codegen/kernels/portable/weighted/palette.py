@@ -8,8 +8,8 @@ import numpy as np
 
 from codegen.ir import Array, DType, Op
 from codegen.kernels.naming import kernel_name
-from codegen.kernels.portable.linear import SPEED, weighted_parts
-from codegen.kernels.portable.packing import packed
+from codegen.kernels.portable.weighted.linear import SPEED, weighted_parts
+from codegen.kernels.portable.weighted.packing import packed
 from codegen.kernels.protocol import Constant, Form, Kernel, Lowering, Rule, Scratch
 from codegen.ops.linear.convolution import OPERATORS
 

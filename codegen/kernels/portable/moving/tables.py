@@ -11,7 +11,7 @@ from codegen.ir import Array, DType, Op
 from codegen.ir.geometry import Axis
 from codegen.ir.row_layouts import Resampled
 from codegen.kernels.portable.family import by_type, taking_arguments
-from codegen.kernels.portable.linear import SPEED, weighted_parts
+from codegen.kernels.portable.weighted.linear import SPEED, weighted_parts
 from codegen.kernels.protocol import Constant, Kernel, Lowering, Speed
 from codegen.ops.base import ANY
 from codegen.ops.linear.upsampling import CONVOLUTION, RESIZE_BILINEAR, TRANSPOSE_CONV

@@ -13,8 +13,8 @@ import numpy as np
 
 from codegen.frontend.onnx.builder import Builder, Encoding
 from codegen.frontend.onnx.integers import quantised
-from codegen.frontend.onnx.moving import taken
 from codegen.frontend.onnx.node import Lowering, Node, unsupported
+from codegen.frontend.onnx.operators.moving import taken
 from codegen.ir import Array, DType, Op, Tensor
 from codegen.ops.linear.upsampling import RESIZE_BILINEAR
 from codegen.ops.moving import remapping

@@ -11,7 +11,7 @@ from codegen.kernels.naming import kernel_name
 from codegen.kernels.nests.microkernel import Blocks, Packing
 from codegen.kernels.nests.windows import constants_of, window_of
 from codegen.kernels.portable.family import taking_arguments
-from codegen.kernels.portable.linear import scaling, split_scaling
+from codegen.kernels.portable.weighted.linear import scaling, split_scaling
 from codegen.kernels.protocol import Constant, Kernel, Lowering, Scratch, Speed
 from codegen.kernels.requantise.channels import Channels
 from codegen.kernels.requantise.epilogue import AddBias, Epilogue

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from codegen.frontend.onnx.builder import Builder
-from codegen.frontend.onnx.moving import sliced
 from codegen.frontend.onnx.node import Lowering, Node
+from codegen.frontend.onnx.operators.moving import sliced
 from codegen.ir import DType, Tensor
 from codegen.ops.linear.matrices import CumulativeAttributes
 from codegen.ops.moving.indexing import GatherAttributes

@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from codegen.frontend.onnx.builder import Builder
-from codegen.frontend.onnx.moving import joined, sliced, taken
 from codegen.frontend.onnx.node import Lowering, Node, known, unsupported
+from codegen.frontend.onnx.operators.moving import joined, sliced, taken
 from codegen.ir import Tensor
 from codegen.ops.linear.sliding import require_rank
 from codegen.ops.sequential.sequences import CURVES, RECURRENCE, Cell, RecurrenceAttributes

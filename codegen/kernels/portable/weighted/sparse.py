@@ -8,7 +8,7 @@ import numpy as np
 
 from codegen.ir import Array, Op
 from codegen.kernels.naming import kernel_name
-from codegen.kernels.portable.linear import SPEED, weighted_parts
+from codegen.kernels.portable.weighted.linear import SPEED, weighted_parts
 from codegen.kernels.protocol import Constant, Form, Kernel, Lowering, Rule
 from codegen.ops.linear.convolution import OPERATORS
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from codegen.kernels.portable import palette, sparse
+from codegen.kernels.portable.weighted import palette, sparse
 from codegen.kernels.protocol import Kernel
 
 _KEEPERS = ((sparse.KERNELS, sparse.DECLINED), (palette.KERNELS, palette.DECLINED))

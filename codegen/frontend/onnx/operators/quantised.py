@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from codegen.frontend.onnx import elementwise, matrices, moving, reductions, windows
 from codegen.frontend.onnx.builder import Builder, Encoding, Grid
 from codegen.frontend.onnx.files import NARROW, USE_FLOAT32, element_type, type_name
 from codegen.frontend.onnx.fusing import arithmetic
 from codegen.frontend.onnx.integers import quantised
 from codegen.frontend.onnx.node import Lowering, Node, known, unsupported
+from codegen.frontend.onnx.operators import elementwise, matrices, moving, reductions, windows
 from codegen.ir import DType, Tensor
 from codegen.ops.arithmetic.scales import RECALIBRATE
 from codegen.ops.moving.views import normalised_axis

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from codegen.frontend.onnx.builder import Builder
-from codegen.frontend.onnx.elementwise import scaled
-from codegen.frontend.onnx.moving import padded, sliced
 from codegen.frontend.onnx.node import Lowering, Node, known, unsupported
+from codegen.frontend.onnx.operators.elementwise import scaled
+from codegen.frontend.onnx.operators.moving import padded, sliced
 from codegen.ir import DType, Tensor, format_shape
 from codegen.ir.geometry import Axis
 from codegen.ops.linear.convolution import ConvolutionAttributes

@@ -1,0 +1,1 @@
+"""How each ONNX operator becomes layers, a module for each family of operators."""

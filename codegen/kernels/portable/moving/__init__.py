@@ -1,0 +1,1 @@
+"""Layers that find their inputs by position: through strides, tables or indices."""

@@ -1,0 +1,1 @@
+"""Layers with weights, and the ways in which they store those weights."""
