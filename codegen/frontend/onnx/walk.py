@@ -26,6 +26,7 @@ from codegen.frontend.onnx.node import REPLACE_NODE, Lowering, Node
 from codegen.frontend.onnx.operators import (
     dynamic,
     elementwise,
+    indexed,
     matrices,
     moving,
     normalisation,
@@ -45,7 +46,7 @@ from codegen.support.errors import BadLayer, Obstacle
 _FAMILIES = dynamic, elementwise, matrices, moving, normalisation, quantised, recurrent, reductions
 LOWERINGS: Mapping[str, Lowering] = {
     kind: lower
-    for family in (*_FAMILIES, resizing, windows)
+    for family in (*_FAMILIES, indexed, resizing, windows)
     for kind, lower in family.LOWERINGS.items()
 }
 # What numpy and Python raise when shapes, lists and attributes do not fit together.

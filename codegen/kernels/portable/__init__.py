@@ -11,7 +11,7 @@ from codegen.kernels.portable import (
     reductions,
     softmax,
 )
-from codegen.kernels.portable.moving import indexing, strided, tables
+from codegen.kernels.portable.moving import indexing, scattering, strided, tables
 from codegen.kernels.portable.weighted import dynamic, linear, palette, sparse
 
 KERNELS = (
@@ -28,6 +28,7 @@ KERNELS = (
     *pooling.KERNELS,
     *recurrent.KERNELS,
     *reductions.KERNELS,
+    *scattering.KERNELS,
     *softmax.KERNELS,
     *sparse.KERNELS,
     *tables.KERNELS,

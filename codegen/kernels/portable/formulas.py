@@ -57,6 +57,10 @@ _OF_FLOATS = {
 # `{u}` is a cast to an unsigned type, which wraps where signed arithmetic would be undefined.
 _OF_INTEGERS = {
     "ABS": "a < 0 ? 0u - {u}a : {u}a",
+    "BITS_AND": "{u}a & {u}b",
+    "BITS_NOT": "~{u}a",
+    "BITS_OR": "{u}a | {u}b",
+    "BITS_XOR": "{u}a ^ {u}b",
     "NEG": "0u - {u}a",
     "SIGN": "(a > 0) - (a < 0)",
     "SQUARED_DIFFERENCE": "({u}a - {u}b) * ({u}a - {u}b)",
@@ -73,6 +77,25 @@ def comparison_symbol(op: Op) -> str:
     return _COMPARISONS[op.kind]
 
 
+def _shift(op: Op, unsigned: str) -> str:
+    """C leaves a shift by the width or more undefined, and one of a negative value open."""
+    dtype, counts = op.output.dtype, op.input(1)
+    bits = 8 * dtype.size
+    if op.kind == "SHIFT_LEFT":
+        shifted, emptied = f"{unsigned}a << b", "0u"
+    elif dtype.limits[0] == 0:
+        shifted, emptied = f"{unsigned}a >> b", "0u"
+    else:
+        shifted, emptied = "(a < 0 ? ~(~a >> b) : a >> b)", "-(a < 0)"
+    if (
+        op.specialises
+        and counts.is_constant
+        and 0 <= counts.value.min() <= counts.value.max() < bits
+    ):
+        return shifted
+    return f"{unsigned}b < {bits}u ? {shifted} : {emptied}"
+
+
 def plain_formula(op: Op) -> str:
     """The expression for a layer that needs no scales."""
     dtype = op.output.dtype
@@ -85,7 +108,9 @@ def plain_formula(op: Op) -> str:
         return f"{wins}{' || a != a' if keeps_nan else ''} ? a : b"
     if not dtype.is_integer:
         return " + ".join(value_names(op)) if op.kind == "ADD_N" else _OF_FLOATS[op.kind]
+    unsigned = "(uint64_t)" if dtype.size == 8 else "(uint32_t)"
+    if op.kind.startswith("SHIFT_"):
+        return f"({dtype}_t)({_shift(op, unsigned)})"
     total = " + ".join(f"{{u}}{name}" for name in value_names(op))
     formula = total if op.kind == "ADD_N" else _OF_INTEGERS[op.kind]
-    unsigned = "(uint64_t)" if dtype.size == 8 else "(uint32_t)"
     return f"({dtype}_t)({formula.format(u=unsigned)})"

@@ -19,7 +19,7 @@ from codegen.ops.arithmetic import curves
 from codegen.ops.arithmetic.activation import output_clamp
 from codegen.ops.arithmetic.fixed_point import Multiplier
 from codegen.ops.arithmetic.totals import total_multiplier
-from codegen.ops.elementwise import pointwise, unary
+from codegen.ops.elementwise import bitwise, pointwise, unary
 
 # The operators that have a macro in `portable/formulas.j2` even where they need no scales.
 _MACROS = {
@@ -96,6 +96,10 @@ def _lower_unary(op: Op) -> Lowering:
     return _lower(op, shapes, "slopes", limits=limits, **slopes)
 
 
+def _lower_bitwise(op: Op) -> Lowering:
+    return _lower_unscaled(op, bitwise.OPERATORS[op.kind].shapes(op))
+
+
 def _lower_pointwise(op: Op) -> Lowering:
     operator = pointwise.OPERATORS[op.kind]
     shapes, is_quantised = operator.shapes(op), op.input(0).is_quantised
@@ -129,6 +133,11 @@ KERNELS = taking_arguments(
             kernel
             for kind in pointwise.OPERATORS
             for kernel in by_type(kind, kind, _lower_pointwise, speed=Speed(per_output=8))
+        ),
+        *(
+            kernel
+            for kind in bitwise.OPERATORS
+            for kernel in by_type(kind, kind, _lower_bitwise, speed=Speed(per_output=8))
         ),
     )
 )

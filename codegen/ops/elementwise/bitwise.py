@@ -3,7 +3,7 @@
 import numpy as np
 
 from codegen.ir import DType
-from codegen.ops.base import alike
+from codegen.ops.base import ANY, Signature
 from codegen.ops.elementwise.pointwise import Pointwise
 
 
@@ -13,13 +13,16 @@ class Bitwise(Pointwise):
     is_internal = True
 
 
-_INTEGERS = [f"raw {dtype}" for dtype in DType if dtype.is_integer]
+def _of_integers(inputs: int) -> dict[str, Signature]:
+    names = "|".join(dtype for dtype in DType if dtype.is_integer)
+    return {ANY: Signature((names,) * inputs, names)}
+
 
 OPERATORS: dict[str, Pointwise] = {
-    "BITS_AND": Bitwise(np.bitwise_and, alike(2, *_INTEGERS)),
-    "BITS_NOT": Bitwise(np.invert, alike(1, *_INTEGERS)),
-    "BITS_OR": Bitwise(np.bitwise_or, alike(2, *_INTEGERS)),
-    "BITS_XOR": Bitwise(np.bitwise_xor, alike(2, *_INTEGERS)),
-    "SHIFT_LEFT": Bitwise(np.left_shift, alike(2, *_INTEGERS)),
-    "SHIFT_RIGHT": Bitwise(np.right_shift, alike(2, *_INTEGERS)),
+    "BITS_AND": Bitwise(np.bitwise_and, _of_integers(2)),
+    "BITS_NOT": Bitwise(np.invert, _of_integers(1)),
+    "BITS_OR": Bitwise(np.bitwise_or, _of_integers(2)),
+    "BITS_XOR": Bitwise(np.bitwise_xor, _of_integers(2)),
+    "SHIFT_LEFT": Bitwise(np.left_shift, _of_integers(2)),
+    "SHIFT_RIGHT": Bitwise(np.right_shift, _of_integers(2)),
 }

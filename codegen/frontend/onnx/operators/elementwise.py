@@ -20,6 +20,7 @@ _FUNCTIONS = {
     **{kind: kind.upper() for kind in ("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Neg")},
     **{kind: kind.upper() for kind in ("Round", "Sign", "Sin", "Softplus", "Sqrt", "Tanh")},
     **{kind: kind.upper() for kind in ("Expm1", "Log1p")},
+    **{f"Bitwise{kind}": f"BITS_{kind.upper()}" for kind in ("And", "Not", "Or", "Xor")},
     "And": "LOGICAL_AND",
     "HardSwish": "HARD_SWISH",
     "Not": "LOGICAL_NOT",
@@ -65,6 +66,10 @@ def scaled(b: Builder, source: Tensor, gain: float, offset: float = 0) -> Tensor
 
 def _function(kind: str, b: Builder, node: Node) -> Tensor:
     return b.layer(kind, *_alike(node.present))
+
+
+def _shift(b: Builder, node: Node) -> Tensor:
+    return _function(f"SHIFT_{node.choice('direction', 'LEFT', 'RIGHT')}", b, node)
 
 
 def _comparison(kind: str, b: Builder, node: Node) -> Tensor:
@@ -198,6 +203,7 @@ LOWERINGS: dict[str, Lowering] = {
     **{name: partial(_function, kind) for name, kind in _FUNCTIONS.items()},
     **{name: partial(_comparison, kind) for name, kind in _COMPARISONS.items()},
     **{name: partial(_arithmetic, name.upper()) for name in ("Add", "Div", "Mul", "Sub")},
+    "BitShift": _shift,
     "Cast": _cast,
     "CastLike": _cast,
     "Celu": _celu,

@@ -168,73 +168,6 @@ def _split(b: Builder, node: Node) -> list[Tensor]:
     return [sliced(b, node[0], {axis: slice(*edge)}) for edge in edges]
 
 
-def _from_start(b: Builder, indices: Tensor, sizes: Array | int) -> Tensor:
-    """An index below 0 counts from the end."""
-    is_negative = b.layer("LESS", indices, 0, encoding=DType.BOOL)
-    return chosen(b, is_negative, b.layer("ADD", indices, sizes), indices)
-
-
-def _gather(b: Builder, node: Node) -> Tensor:
-    source, axis = node[0], node.axis(0)
-    if node[1].is_constant:
-        return taken(b, source, node[1].value, axis)
-    indices = _from_start(b, node[1], source.shape[axis])
-    return b.layer("GATHER", source, indices, own=GatherAttributes(axis=axis))
-
-
-def _places(source: Tensor) -> Array:
-    return np.arange(source.count).reshape(source.shape)
-
-
-def _picked(b: Builder, source: Tensor, places: Array) -> Tensor:
-    return taken(b, b.reshaped(source, (source.count,)), places, 0)
-
-
-def _along_axis(node: Node) -> tuple[Array, ...]:
-    indices = node.constant(1, "indices")
-    index: Array = np.indices(indices.shape)
-    index[node.axis(0)] = indices
-    return tuple(index)
-
-
-def _gather_nd(b: Builder, node: Node) -> Tensor:
-    source, shared = node[0], node.get("batch_dims", 0)
-    if not shared:
-        indices = _from_start(b, node[1], np.array(source.shape[: node[1].shape[-1]]))
-        return b.layer("GATHER_ND", source, indices)
-    given = np.moveaxis(node.constant(1, "indices"), -1, 0)
-    return _picked(b, source, _places(source)[*np.indices(given.shape[1:])[:shared], *given])
-
-
-def _scattered(b: Builder, node: Node, index: tuple[Array, ...]) -> Tensor:
-    source, updates = node[0], node[2]
-    if node.get("reduction", "none") != "none":
-        raise unsupported("a reduction")
-    places = _places(source)
-    places[index] = _places(updates) + source.count
-    return _picked(b, joined(b, [b.reshaped(t, (t.count,)) for t in (source, updates)], 0), places)
-
-
-def _compress(b: Builder, node: Node) -> Tensor:
-    kept = np.flatnonzero(node.constant(1, "condition"))
-    return (
-        _picked(b, node[0], kept)
-        if node.get("axis") is None
-        else taken(b, node[0], kept, node.axis(0))
-    )
-
-
-def _reverse_sequence(b: Builder, node: Node) -> Tensor:
-    places = _places(node[0])
-    batch_axis = node.choice("batch_axis", 1, 0)
-    if node.choice("time_axis", 0, 1) == batch_axis:
-        raise BadLayer("its time_axis is also its batch_axis")
-    by_batch = places.swapaxes(0, batch_axis)
-    for row, length in zip(by_batch, node.constant(1, "lengths"), strict=True):
-        row[:length] = row[:length][::-1].copy()
-    return _picked(b, node[0], places)
-
-
 def _expand(b: Builder, node: Node) -> Tensor:
     shape = np.broadcast_shapes(node[0].shape, tuple(node.numbers(1, "shape") or ()))
     if math.prod(shape) == node[0].count:
@@ -269,22 +202,6 @@ def _triangle(b: Builder, node: Node) -> Tensor:
     ones, diagonal = np.ones(node[0].shape[-2:], bool), (node.numbers(1, "k") or [0])[0]
     kept = (np.triu if node.get("upper", 1) else np.tril)(ones, diagonal)
     return chosen(b, b.constant(kept), node[0], b.constant(np.zeros((), node[0].dtype.numpy)))
-
-
-def _one_hot(b: Builder, node: Node) -> Tensor:
-    depth, values = int(node.constant(1, "depth").item()), node.constant(2, "values")
-    indices = _from_start(b, b.cast(node[0], DType.INT64), depth)
-    off, on = map(b.constant, values)
-    own = AxisAttributes(axis=node.get("axis", -1))
-    return b.layer(
-        "ONE_HOT",
-        indices,
-        b.constant(np.array(depth, np.int32)),
-        on,
-        off,
-        own=own,
-        encoding=on.dtype,
-    )
 
 
 def _dropout(b: Builder, node: Node) -> list[Tensor]:
@@ -335,15 +252,10 @@ def _shape(b: Builder, node: Node) -> Tensor:
     return b.constant(np.array(node[0].shape[node.get("start") : node.get("end")], np.int64))
 
 
-def _scatter_nd(b: Builder, node: Node) -> Tensor:
-    return _scattered(b, node, tuple(np.moveaxis(node.constant(1, "indices"), -1, 0)))
-
-
 # These read nothing of their input but its shape and type.
 READ_SHAPES = ("EyeLike", "Shape", "Size")
 
 LOWERINGS: dict[str, Lowering] = {
-    "Compress": _compress,
     "Concat": lambda b, node: joined(b, node.present, node.axis(0)),
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,
@@ -352,19 +264,11 @@ LOWERINGS: dict[str, Lowering] = {
     "Expand": _expand,
     "EyeLike": _eye,
     "Flatten": _flatten,
-    "Gather": _gather,
-    "GatherElements": lambda b, node: _picked(b, node[0], _places(node[0])[_along_axis(node)]),
-    "GatherND": _gather_nd,
     "Identity": lambda _, node: node[0],
     "NonZero": lambda b, node: b.constant(np.array(node.constant(0, "input").nonzero(), np.int64)),
-    "OneHot": _one_hot,
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,
-    "ReverseSequence": _reverse_sequence,
-    "Scatter": lambda b, node: _scattered(b, node, _along_axis(node)),
-    "ScatterElements": lambda b, node: _scattered(b, node, _along_axis(node)),
-    "ScatterND": _scatter_nd,
     "Shape": _shape,
     "Size": lambda b, node: b.constant(np.array(node[0].count, np.int64)),
     "Slice": _slice,

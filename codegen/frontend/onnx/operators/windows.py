@@ -11,7 +11,7 @@ import numpy as np
 from codegen.frontend.onnx.builder import Builder
 from codegen.frontend.onnx.node import Lowering, Node, known, unsupported
 from codegen.frontend.onnx.operators.elementwise import scaled
-from codegen.frontend.onnx.operators.moving import padded, sliced
+from codegen.frontend.onnx.operators.moving import joined, padded, sliced
 from codegen.ir import DType, Tensor, format_shape
 from codegen.ir.geometry import Axis
 from codegen.ops.linear.convolution import ConvolutionAttributes
@@ -117,7 +117,7 @@ def _padded_first(b: Builder, source: Tensor, axes: Sequence[Axis]) -> tuple[Ten
 
 def _weights_and_bias(b: Builder, node: Node, channels: int) -> tuple[Tensor, Tensor]:
     weights, bias = known(node[1], "weights"), node.optional(2)
-    if len(node[0].shape) > 4:
+    if len(node[0].shape) > 5:
         raise unsupported(f"a convolution of {len(node[0].shape) - 2} dimensions")
     if list(weights.shape[2:]) != node.get("kernel_shape", list(weights.shape[2:])):
         raise BadLayer(
@@ -136,12 +136,43 @@ def convolved(
     axes = list(map(_trimmed, axes))
     if not all(map(_sees_input, axes)):
         source, axes = _padded_first(b, source, axes)
+    if len(axes) == 3:
+        return _convolved_volume(b, source, weights, bias, axes, groups)
     is_depthwise = groups > 1 and weights.shape[1] == 1
     weights = b.reshaped(weights, (*weights.shape, 1)[:4])
     weights = b.transposed(weights, (1, 2, 3, 0) if is_depthwise else TO_LAST)
     kind = "DEPTHWISE_CONV_2D" if is_depthwise else "CONV_2D"
     own = ConvolutionAttributes(**_sliding(axes))
     return from_image(b, b.layer(kind, as_image(b, source), weights, bias, own=own), source)
+
+
+def _convolved_volume(
+    b: Builder, source: Tensor, weights: Tensor, bias: Tensor, axes: Sequence[Axis], groups: int
+) -> Tensor:
+    """A convolution of three dimensions, as one of two, whose batch is the output's frames."""
+    (batch, channels, _, height, width), (frames, *sides) = source.shape, axes
+    count, outputs = weights.shape[0], [axis.outputs for axis in axes]
+    if all(axis == Axis(axis.size, dilation=axis.dilation) for axis in sides):
+        # The window spans only frames, so these serve as rows, and a frame's pixels as columns.
+        rows = b.reshaped(source, (batch, channels, frames.size, height * width))
+        filters = b.reshaped(weights, weights.shape[:4])
+        result = convolved(b, rows, filters, bias, [frames, Axis(height * width)], groups)
+        return b.reshaped(result, (batch, count, *outputs))
+    # The frames under each window are laid side by side as channels, within each group.
+    video = b.transposed(source, (0, 2, 3, 4, 1))
+    video = b.reshaped(video, (batch, frames.size, -1, channels // groups))
+    video = padded(b, video, [(0, 0), (frames.before, frames.after), (0, 0), (0, 0)])
+    stacked = joined(b, _taps(b, video, 1, frames), 3)
+    images = b.reshaped(stacked, (batch * frames.outputs, height, width, -1))
+    filters = b.reshaped(b.transposed(weights, (0, 2, 1, 3, 4)), (count, -1, *weights.shape[3:]))
+    result = convolved(b, b.transposed(images, TO_FIRST), filters, bias, sides, groups)
+    return b.transposed(b.reshaped(result, (batch, -1, count, *outputs[1:])), (0, 2, 1, 3, 4))
+
+
+def _taps(b: Builder, source: Tensor, position: int, axis: Axis) -> list[Tensor]:
+    """For each place in the window, what lies there for every output. `source` has its padding."""
+    span, starts = (axis.outputs - 1) * axis.stride + 1, range(0, axis.reach, axis.dilation)
+    return [sliced(b, source, {position: slice(at, at + span, axis.stride)}) for at in starts]
 
 
 def _convolution(b: Builder, node: Node) -> Tensor:
@@ -177,8 +208,13 @@ def _transposed_convolution(b: Builder, node: Node) -> Tensor:
     source, groups = node[0], node.get("group", 1)
     weights, bias = _weights_and_bias(b, node, node[1].shape[1] * groups)
     axes = _spread_axes(node)
-    if groups > 1 or not all(
-        a.dilation == 1 and a.before >= 0 and a.after > -a.stride and _sees_input(a) for a in axes
+    if (
+        groups > 1
+        or len(axes) > 2
+        or not all(
+            a.dilation == 1 and a.before >= 0 and a.after > -a.stride and _sees_input(a)
+            for a in axes
+        )
     ):
         return _over_zeros(b, source, weights, bias, axes, groups)
     rows, columns = _in_two(axes)
@@ -217,9 +253,7 @@ def _combined(b: Builder, kind: str, source: Tensor, axes: dict[int, Axis], fill
     for position, axis in axes.items():
         margins = [(0, 0)] * len(source.shape)
         margins[position] = axis.before, axis.after
-        whole, span = padded(b, source, margins, fill), (axis.outputs - 1) * axis.stride + 1
-        starts = range(0, axis.reach, axis.dilation)
-        taps = (sliced(b, whole, {position: slice(at, at + span, axis.stride)}) for at in starts)
+        taps = _taps(b, padded(b, source, margins, fill), position, axis)
         source = reduce(partial(b.layer, kind), taps)
     return source
 
