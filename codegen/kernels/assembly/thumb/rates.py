@@ -24,7 +24,7 @@ _MACS = {
     r"vmladava\.s16": 8,
     r"vfma\.f32": 4,
 }
-_TYPICAL_SCALE = Scale(multiplier=0x5A827999, offset=128, shift=8)
+TYPICAL_SCALE = Scale(multiplier=0x5A827999, offset=128, shift=8)
 
 
 class LoopCost(NamedTuple):
@@ -49,6 +49,11 @@ def loop_cost(loop: ListedLoop, core: Core, weights: Register = R1) -> LoopCost:
     if not core.pipelines_within_a_memory:
         return LoopCost(cycles, 0, macs)
     return LoopCost(cycles, iteration_cycles(loop.instructions, core.table, weights) - cycles, macs)
+
+
+def innermost_cycles(routine: Routine, core: Core) -> float:
+    """Of one iteration of the routine's first loop to end, which has no loop inside it."""
+    return iteration_cycles(routine.listing.loops[0].instructions, core.table)
 
 
 class Rates(NamedTuple):
@@ -103,7 +108,7 @@ def typical(epilogue: Epilogue) -> Epilogue:
         if isinstance(stage, Bound):
             return Bound(None if stage.low is None else 1, None if stage.high is None else 6)
         if isinstance(stage, Rescale) and stage.shared:
-            return replace(stage, shared=_TYPICAL_SCALE)
+            return replace(stage, shared=TYPICAL_SCALE)
         return stage
 
     return Epilogue(map(fixed, epilogue))

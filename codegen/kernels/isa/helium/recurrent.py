@@ -4,7 +4,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from codegen.kernels.assembly.thumb.rates import Rates, product_rates
+from codegen.kernels.assembly.thumb.rates import Rates, innermost_cycles, product_rates
+from codegen.kernels.isa.helium.routines.gates import gates
 from codegen.kernels.isa.helium.routines.sums import whole_sums
 from codegen.kernels.nests.matrix import Matrix, PlainTile
 from codegen.kernels.nests.microkernel import Blocks, Geometry, Microkernel, Packing
@@ -13,7 +14,7 @@ from codegen.kernels.protocol import Speed
 from codegen.kernels.requantise.epilogue import AddBias, Epilogue
 from codegen.target import Core
 
-_CHANNELS, _VECTOR_BYTES = 8, 16
+_CHANNELS, _UNITS, _VECTOR_BYTES = 8, 4, 16
 
 
 def _pack(matrix: Matrix) -> Packing:
@@ -32,7 +33,9 @@ def _pack(matrix: Matrix) -> Packing:
 def _rates(core: Core) -> Rates:
     tile = PlainTile(8 * _VECTOR_BYTES, Epilogue((AddBias(),)))
     sample = whole_sums(core, tile=tile, pixels=1, width=_CHANNELS, strides=(0, 0), aligned=True)
-    return product_rates(sample, core, _CHANNELS)
+    rates = product_rates(sample, core, _CHANNELS)
+    time_step = gates(core, units=_UNITS, fixed=None, is_limited=False)
+    return rates._replace(per_output=8 * rates.per_output + innermost_cycles(time_step, core) / _UNITS)
 
 
 INT8_LSTM = Microkernel(
@@ -41,5 +44,5 @@ INT8_LSTM = Microkernel(
     "helium/whole_sums",
     Speed(per_output=100),
     speed_on=lambda _, speed, core: _rates(core).applied(speed),
-    geometry=Geometry(lanes=4),
+    geometry=Geometry(lanes=_UNITS),
 )
