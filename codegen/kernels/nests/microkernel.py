@@ -104,8 +104,6 @@ class NestCycles:
     # `planes`: to start on a row of one channel, and to move each value to its plane.
     split_row: float = 2
     split_value: float = 1.9
-    # `winograd`: to transform one input value.
-    transform_value: float = 5.4
     # `columns`: to start on a row of input, to call the tile, and for the tile to start a channel.
     spread_row: float = 36
     tile_call: float = 34

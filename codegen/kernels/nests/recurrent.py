@@ -28,6 +28,8 @@ from codegen.ops.sequential.recurrent import BIASES, LSTM, RECURRENT, WEIGHTS
 from codegen.ops.sequential.sequences import RECURRENCE, Cell, RecurrenceAttributes
 
 _GATES = 4
+# Each gate has one sum from the input, and one from the last output.
+SUMS_PER_UNIT = 2 * _GATES
 # The rows of RECURRENCE's gates, in the order of the fused LSTM's.
 _AS_FUSED = [0, 2, 3, 1]
 # The plain loops' constants that the tiles have in their own form.
@@ -64,6 +66,11 @@ class GateScales(NamedTuple):
         multipliers = (*LSTM.gate_multipliers(op), *LSTM.product_multipliers(op))
         _, limit = LSTM.cell_limits(op) or (0, 0)
         return cls(multipliers, LSTM.cell_shift(op), int(limit), op.output.zero_point)
+
+    @classmethod
+    def typical(cls) -> "GateScales":
+        """For the sample that a routine is priced on."""
+        return cls((Multiplier(0x5A827999, -3),) * (SHOWING + 1), 1, 0, 1)
 
     def words(self) -> Array:
         """Each multiplier's mantissa and shift, and then the other fields.

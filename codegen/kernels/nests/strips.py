@@ -194,7 +194,8 @@ def winograd(micro: Microkernel) -> Iterator[Kernel]:
     """Winograd's F(4, 3) along each row, which is exact in integers and halves the products.
 
     A *segment* is the 6 inputs under 4 outputs. Segments and filters are each transformed into 6
-    results, which a `WinogradTile` multiplies pair by pair.
+    results, which a `WinogradTile` multiplies pair by pair. The speed's `per_input` is of the
+    transform of the input.
     """
     tile = micro.geometry
 
@@ -217,11 +218,10 @@ def winograd(micro: Microkernel) -> Iterator[Kernel]:
             for rows in _heights(window, partial(size, window, segments=segments)):
                 waste = counts(window, rows, segments)[2] / (rows * segments)
                 waste *= -(-across // segments) * segments * _OUTPUTS / window.columns.outputs
-                per_row = segments * _OUTPUTS * window.depth * micro.cycles.transform_value
+                per_row = segments * _OUTPUTS * window.depth * speed.per_input
                 own = replace(
                     speed,
                     per_mac=speed.per_mac * waste,
-                    per_input=micro.cycles.transform_value,
                     tile=tile.pixels * _OUTPUTS if waste == 1 else 1,
                     panel=rows * min(segments * _OUTPUTS, window.columns.outputs),
                     per_panel=speed.per_panel + (window.rows.reach - 1) * per_row,

@@ -119,7 +119,7 @@ MICROKERNELS = (
         strips.winograd,
         "winograd",
         "arm_dsp/winograd_tile",
-        Speed(per_output=2, per_call=80, leftover=1),
+        Speed(per_input=0.5, per_output=2, per_call=80, leftover=1),
         (_WORDS_AND_PAIRS, *SCALING_RULES),
         pack=tiles.pack_winograd,
         speed_on=speeds.of_winograd,

@@ -1,17 +1,22 @@
 """The int8 LSTM, on the tile of fully connected layers."""
 
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
+from codegen.ir import Op
+from codegen.kernels.assembly.thumb.rates import innermost_cycles
 from codegen.kernels.isa.arm_dsp.packing import CHUNK
+from codegen.kernels.isa.arm_dsp.routines.gates import gates
 from codegen.kernels.isa.arm_dsp.speeds import of_whole_sums
 from codegen.kernels.isa.arm_dsp.tiles import pack_vectors
 from codegen.kernels.nests.matrix import Matrix
 from codegen.kernels.nests.microkernel import Microkernel, Packing
-from codegen.kernels.nests.recurrent import lstm
+from codegen.kernels.nests.recurrent import SUMS_PER_UNIT, GateScales, lstm
 from codegen.kernels.protocol import Speed
 from codegen.kernels.requantise.channels import Channels
+from codegen.target import Core
 
 
 def _pack(matrix: Matrix) -> Packing:
@@ -21,10 +26,21 @@ def _pack(matrix: Matrix) -> Packing:
     return pack_vectors(channels, window, True)
 
 
+@cache
+def _gate_cycles(core: Core) -> float:
+    sample = gates(core, units=1, fixed=GateScales.typical(), is_limited=False)
+    return innermost_cycles(sample, core)
+
+
+def _speed(op: Op, speed: Speed, core: Core) -> Speed:
+    sums = of_whole_sums(op, speed, core)
+    return replace(sums, per_output=SUMS_PER_UNIT * sums.per_output + _gate_cycles(core))
+
+
 INT8_LSTM = Microkernel(
     partial(lstm, pack=_pack, gates="arm_dsp/gates", shortest=CHUNK),
     "1x4",
     "arm_dsp/dense_tile",
-    Speed(per_output=290),
-    speed_on=of_whole_sums,
+    Speed(per_output=0),
+    speed_on=_speed,
 )

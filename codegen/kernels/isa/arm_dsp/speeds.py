@@ -9,6 +9,7 @@ from functools import cache
 from codegen.ir import Op
 from codegen.kernels.assembly.thumb.rates import (
     Rates,
+    innermost_cycles,
     loop_cost,
     product_rates,
     typical,
@@ -128,8 +129,8 @@ def of_direct(op: Op, speed: Speed, core: Core) -> Speed:
 
 
 @cache
-def _winograd(core: Core, epilogue: Epilogue) -> tuple[Rates, float]:
-    """With the cycles to transform one weight. Six products take the place of twelve."""
+def _winograd(core: Core, epilogue: Epilogue) -> tuple[Rates, float, float]:
+    """With the cycles to transform one weight, and one input. Six products replace twelve."""
     multiply = winograd.multiply(core, rows=3, depth=16, turn=4, row_bytes=_STRIDE).listing
     outputs = winograd.transform_outputs(
         core, epilogue=epilogue, point_words=_STRIDE, out_stride=_STRIDE, is_ragged=False
@@ -142,14 +143,18 @@ def _winograd(core: Core, epilogue: Epilogue) -> tuple[Rates, float]:
     per_output = (6 * per_sum + loop_cost(outputs.loops[0], core).cycles) / 4
     code_bytes = multiply.code_bytes + outputs.code_bytes + filters.code_bytes
     per_weight = loop_cost(filters.loops[0], core).cycles / (3 * CHUNK)
-    return Rates(per_product / 2, 0, per_output, 0, code_bytes), per_weight
+    inputs = winograd.transform_inputs(core, depth=16, point_words=_STRIDE, aligned=True)
+    # An iteration takes a chunk of each of 6 pixels, and segments start 4 pixels apart.
+    per_input = innermost_cycles(inputs, core) / (4 * CHUNK)
+    return Rates(per_product / 2, 0, per_output, 0, code_bytes), per_weight, per_input
 
 
 def of_winograd(op: Op, speed: Speed, core: Core) -> Speed:
-    window, (rates, per_weight) = window_of(op), _winograd(core, _epilogue(op))
+    window, (rates, per_weight, per_input) = window_of(op), _winograd(core, _epilogue(op))
     length = window.taps * window.depth
     return replace(
         rates.applied(speed),
+        per_input=speed.per_input + per_input,
         per_panel=window.out_channels * (350 * core.table.c_factor + per_weight * length),
         weight_bytes=window.out_channels * (length + _channel_bytes(op)),
     )

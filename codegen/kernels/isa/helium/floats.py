@@ -5,9 +5,18 @@ from functools import cache, partial
 
 import numpy as np
 
-from codegen.ir import Op
+from codegen.ir import DType, Op
 from codegen.ir.geometry import Window
-from codegen.kernels.assembly.thumb.rates import Rates, product_rates, typical, unrolled_rates
+from codegen.kernels.assembly.thumb.rates import (
+    Rates,
+    innermost_cycles,
+    loop_cost,
+    product_rates,
+    typical,
+    unrolled_rates,
+)
+from codegen.kernels.isa.helium.routines.float_gates import float_gates
+from codegen.kernels.isa.helium.routines.float_runs import float_pairs, largest_float
 from codegen.kernels.isa.helium.routines.float_tiles import float_depthwise, float_tile
 from codegen.kernels.isa.helium.speeds import STRIDE
 from codegen.kernels.nests import pools
@@ -22,11 +31,12 @@ from codegen.kernels.nests.matrix import (
     pixels_of,
 )
 from codegen.kernels.nests.microkernel import Blocks, Geometry, Microkernel, Movers, Packing
-from codegen.kernels.nests.recurrent import lstm
+from codegen.kernels.nests.recurrent import SUMS_PER_UNIT, lstm
 from codegen.kernels.nests.widening import widening
 from codegen.kernels.nests.windows import depthwise, product, window_of
 from codegen.kernels.protocol import Speed
 from codegen.kernels.requantise.epilogue import AddBias, Epilogue
+from codegen.ops.arithmetic.activation import Clamp
 from codegen.target import Core
 
 _FLOATS = ("float32",)
@@ -98,6 +108,41 @@ def _depthwise_speed(op: Op, speed: Speed, core: Core) -> Speed:
     return _depthwise_rates(core, tile).applied(speed)
 
 
+@cache
+def _pair_cycles(core: Core, epilogue: Epilogue) -> float:
+    sample = float_pairs(core, symbol="+", moves=(True, True), epilogue=epilogue)
+    return innermost_cycles(sample, core) / _LANES
+
+
+def _binary_speed(op: Op, speed: Speed, core: Core) -> Speed:
+    return replace(speed, per_output=_pair_cycles(core, typical(Epilogue.of(op))))
+
+
+@cache
+def _maximum_cycles(core: Core) -> tuple[float, float]:
+    """For each input of a window, and for the rest of the work on an output."""
+    sample = largest_float(
+        core, strides=(STRIDE, _LANES), dtype=DType.FLOAT32, clamp=Clamp(None, None), ragged=True
+    )
+    pixel, _, whole = (loop_cost(loop, core).cycles / _LANES for loop in sample.listing.loops)
+    return pixel, whole - pixel
+
+
+def _maximum_speed(_: Op, speed: Speed, core: Core) -> Speed:
+    per_input, per_output = _maximum_cycles(core)
+    return replace(speed, per_input=per_input, per_output=per_output)
+
+
+@cache
+def _gate_cycles(core: Core) -> float:
+    return innermost_cycles(float_gates(core, units=_LANES, limits=None), core) / _LANES
+
+
+def _lstm_speed(op: Op, speed: Speed, core: Core) -> Speed:
+    sums = _usual_speed(op, speed, core, pixels=1)
+    return replace(sums, per_output=SUMS_PER_UNIT * sums.per_output + _gate_cycles(core))
+
+
 _PRODUCT = Microkernel(
     product,
     "mve",
@@ -132,14 +177,16 @@ MICROKERNELS = (
         _pack_depthwise,
         speed_on=_depthwise_speed,
     ),
-    Microkernel(binary, "mve", "helium/float_run", Speed(per_output=2), (), _FLOATS),
-    Microkernel(pools.maximum, "mve", "helium/largest_float", Speed(0, 1, 3), (), _FLOATS),
+    Microkernel(binary, "mve", "helium/float_run", Speed(), (), _FLOATS, speed_on=_binary_speed),
+    Microkernel(
+        pools.maximum, "mve", "helium/largest_float", Speed(), (), _FLOATS, speed_on=_maximum_speed
+    ),
     Microkernel(
         partial(lstm, pack=_pack, gates="helium/float_gates"),
         "mve",
         "helium/float_tile",
-        Speed(per_output=100),
-        speed_on=partial(_usual_speed, pixels=1),
+        Speed(per_output=0),
+        speed_on=_lstm_speed,
         geometry=Geometry(pixels=2, lanes=_LANES),
         types=_FLOATS,
     ),

@@ -9,7 +9,7 @@ from codegen.kernels.isa.helium.routines.gates import gates
 from codegen.kernels.isa.helium.routines.sums import whole_sums
 from codegen.kernels.nests.matrix import Matrix, PlainTile
 from codegen.kernels.nests.microkernel import Blocks, Geometry, Microkernel, Packing
-from codegen.kernels.nests.recurrent import lstm
+from codegen.kernels.nests.recurrent import SUMS_PER_UNIT, GateScales, lstm
 from codegen.kernels.protocol import Speed
 from codegen.kernels.requantise.epilogue import AddBias, Epilogue
 from codegen.target import Core
@@ -34,15 +34,16 @@ def _rates(core: Core) -> Rates:
     tile = PlainTile(8 * _VECTOR_BYTES, Epilogue((AddBias(),)))
     sample = whole_sums(core, tile=tile, pixels=1, width=_CHANNELS, strides=(0, 0), aligned=True)
     rates = product_rates(sample, core, _CHANNELS)
-    time_step = gates(core, units=_UNITS, fixed=None, is_limited=False)
-    return rates._replace(per_output=8 * rates.per_output + innermost_cycles(time_step, core) / _UNITS)
+    time_step = gates(core, units=_UNITS, fixed=GateScales.typical(), is_limited=False)
+    per_unit = innermost_cycles(time_step, core) / _UNITS
+    return rates._replace(per_output=SUMS_PER_UNIT * rates.per_output + per_unit)
 
 
 INT8_LSTM = Microkernel(
     partial(lstm, pack=_pack, gates="helium/gates"),
     "mve",
     "helium/whole_sums",
-    Speed(per_output=100),
+    Speed(per_output=0),
     speed_on=lambda _, speed, core: _rates(core).applied(speed),
     geometry=Geometry(lanes=_UNITS),
 )

@@ -115,7 +115,12 @@ MICROKERNELS = (
         (*_INTEGERS, "uint8"),
     ),
     Microkernel(
-        pools.sums, "x8", "helium/add_pixels", Speed(per_output=24), speed_on=_of_sums, geometry=Geometry(lanes=_LANES),
+        pools.sums,
+        "x8",
+        "helium/add_pixels",
+        Speed(per_output=24),
+        speed_on=_of_sums,
+        geometry=Geometry(lanes=_LANES),
     ),
     Microkernel(
         binary, "mve", "helium/binary_run", Speed(), _SMALL, _INTEGERS, speed_on=_of_binary
