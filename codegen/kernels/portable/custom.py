@@ -11,7 +11,7 @@ from codegen.kernels.portable.whole import part_places, whole_lowering
 from codegen.kernels.protocol import TAKES_ARGUMENTS, Constant, Kernel, Lowering, Scratch
 from codegen.ops import BUILT_IN
 from codegen.ops.reducing.detection import DetectionAttributes
-from codegen.ops.signal import features, fourier, framing
+from codegen.ops.signal import features, framing
 
 # The names of each one's inputs after the first.
 _OPERANDS = {
@@ -34,18 +34,6 @@ def _lower_framing(op: Op, name: str) -> Lowering:
     operator = framing.OPERATORS[op.kind]
     parameters = {"rows": operator.rows(op), "kept": operator.kept(op), "parts": part_places(op)}
     return whole_lowering(op, f"portable/signal/{name}.c.j2", {"in": op.input(0)}, parameters)
-
-
-def _lower_fourier(op: Op, name: str) -> Lowering:
-    operator = fourier.OPERATORS[op.kind]
-    order, (twiddles, untangling) = operator.order(op), operator.twiddles(op)
-    # The forward transform gathers its input, and the inverse scatters it.
-    role, indices = ("order", order) if operator.direction < 0 else ("places", order.argsort())
-    arrays = {role: indices.astype(np.int16), "twiddles": twiddles, "untangling": untangling}
-    tables = (Constant(*item) for item in arrays.items())
-    template = f"portable/signal/{name}.c.j2"
-    parameters = {"points": operator.points(op), "stages": list(operator.stages(op))}
-    return whole_lowering(op, template, {"in": op.input(0)}, parameters, *tables)
 
 
 def _lower_detection(op: Op) -> Lowering:
@@ -72,7 +60,6 @@ def _signal_kernel(kind: str, lower: Callable[..., Lowering]) -> Kernel:
 KERNELS = (
     *(_signal_kernel(kind, _lower_signal) for kind in features.OPERATORS),
     *(_signal_kernel(kind, _lower_framing) for kind in framing.OPERATORS),
-    *(_signal_kernel(kind, _lower_fourier) for kind in fourier.OPERATORS),
     Kernel("classifier", ("BasicClassifier",), ("int32",), _lower_classifier),
     Kernel(
         "detection",

@@ -8,6 +8,7 @@ import numpy as np
 
 from codegen.ir import Array, Attributes, DType, Op, Shape, format_shape
 from codegen.ops.base import Operator, alike
+from codegen.ops.signal.fft import Fft
 from codegen.support.errors import BadLayer, Obstacle
 
 # Complex values here are arrays whose last axis is the real and the imaginary part.
@@ -46,8 +47,7 @@ class Fourier(Operator):
     attribute_class = FourierAttributes
     signatures = alike(1, "raw int16", "int32", "float32")
     is_custom = True
-    # The sign of the exponent.
-    direction: ClassVar[int]
+    is_inverse: ClassVar[bool]
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
         if FourierAttributes.of(op).transform_size not in [2**bits for bits in range(2, 16)]:
@@ -56,42 +56,18 @@ class Fourier(Operator):
                 "Raise its fft_length to the next one.",
             )
 
+    def fft(self, op: Op) -> Fft:
+        size = FourierAttributes.of(op).transform_size
+        return Fft(size, op.output.dtype, self.is_inverse, is_real=True)
+
     def points(self, op: Op) -> int:
         """Of the complex transform, which takes the real values in pairs."""
-        return FourierAttributes.of(op).transform_size // 2
-
-    def stages(self, op: Op) -> Iterator[tuple[int, int]]:
-        """The radix of each, and the length of the transforms that it joins."""
-        points, length = self.points(op), 1
-        while length < points:
-            radix = 2 if (points // length).bit_length() % 2 == 0 else 4
-            yield radix, length
-            length *= radix
-
-    def order(self, op: Op) -> Array:
-        """The input pair that starts at each place."""
-        radices = [radix for radix, _ in self.stages(op)]
-        return np.arange(self.points(op)).reshape(radices).T.reshape(-1)
-
-    def twiddles(self, op: Op) -> tuple[Array, Array]:
-        """Of the complex transform, and of the step between it and the real one."""
-        points, dtype = self.points(op), op.output.dtype
-
-        def unit(turns: Array) -> Array:
-            angles = self.direction * 2 * np.pi * turns
-            parts = np.stack([np.cos(angles), np.sin(angles)], -1)
-            if dtype.is_integer:
-                return np.asarray(np.floor(0.5 + dtype.limits[1] * parts), dtype.numpy)
-            # Without this, the zeros would be each machine's own rounding error.
-            return np.asarray(parts.round(12) + 0.0, dtype.numpy)
-
-        steps = np.arange(points) / points
-        return unit(steps), unit(steps[1 : points // 2 + 1] / 2 + 0.25)
+        return self.fft(op).points
 
     def _transformed(self, op: Op, pairs: Array) -> Array:
-        points, twiddles, q = self.points(op), self.twiddles(op)[0], _Fractions(op.output.dtype)
-        values = pairs[:, self.order(op)]
-        for radix, length in self.stages(op):
+        fft, q = self.fft(op), _Fractions(op.output.dtype)
+        points, twiddles, values = fft.points, fft.twiddles, pairs[:, fft.order]
+        for radix, length in fft.stages:
             first, *rest = np.moveaxis(q.divided(values, radix).reshape(-1, radix, length, 2), 1, 0)
             stride = np.arange(length) * (points // (radix * length))
             turned = [q.times(part, twiddles[stride * k]) for k, part in enumerate(rest, 1)]
@@ -99,7 +75,7 @@ class Fourier(Operator):
                 joined = [first + turned[0], first - turned[0]]
             else:
                 even, odd, total = first + turned[1], first - turned[1], turned[0] + turned[2]
-                across = (turned[2] - turned[0])[..., ::-1] * _CONJUGATE * self.direction
+                across = (turned[2] - turned[0])[..., ::-1] * _CONJUGATE * fft.direction
                 joined = [even + total, odd + across, even - total, odd - across]
             values = q.wrapped(np.stack(joined, 1))
         return values.reshape(pairs.shape)
@@ -110,7 +86,7 @@ class Fourier(Operator):
         below = np.arange(1, points // 2 + 1)
         low = q.divided(pairs[:, below], 2)
         high = q.divided(pairs[:, points - below] * _CONJUGATE, 2)
-        total, turn = q.wrapped(low + high), q.times(q.wrapped(low - high), self.twiddles(op)[1])
+        total, turn = q.wrapped(low + high), q.times(q.wrapped(low - high), self.fft(op).untangling)
         mixed = np.zeros((len(pairs), count, 2), np.int64)
         mixed[:, below] = total + turn
         mixed[:, points - below] = (total - turn) * _CONJUGATE
@@ -118,7 +94,7 @@ class Fourier(Operator):
 
 
 class Forward(Fourier):
-    direction = -1
+    is_inverse = False
 
     def output_shape(self, op: Op) -> Shape:
         length, shape = 2 * self.points(op), op.input(0).shape
@@ -140,7 +116,7 @@ class Forward(Fourier):
 
 
 class Inverse(Fourier):
-    direction = 1
+    is_inverse = True
 
     def output_shape(self, op: Op) -> Shape:
         length, shape = 2 * self.points(op), op.input(0).shape
