@@ -57,6 +57,7 @@ _MODEL_OPTIONS = (
     ),
     click.option("--signature", help="The entry point to compile.  [default: the first subgraph]"),
     _repeated("--input-shape", "NAME=1x16x3", "Fix an input's open dimensions."),
+    _repeated("--state", "IN=OUT", "Keep output OUT as the next run's input IN."),
     click.option("--integer-io", is_flag=True, help="Drop quantise and dequantise at the ends."),
     click.option("--channels-last", is_flag=True, help="Take an ONNX model's images as NHWC."),
     _repeated("--plugin", "FILE.py", "Load your own operators or kernels.", PATH),

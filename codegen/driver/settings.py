@@ -38,6 +38,7 @@ class Keywords(TypedDict, total=False):
     rounding: Literal["tflm", "litert", "onnx"]
     signature: str
     input_shape: Mapping[str, Sequence[int] | str]
+    state: Mapping[str, str] | Sequence[str]
     integer_io: bool
     channels_last: bool
     plugin: Sequence[File]
@@ -107,6 +108,21 @@ def least_accuracy(given: object) -> float | None:
     return share
 
 
+def _state_pairs(given: object) -> object:
+    """A table of names is taken as it is. Texts such as `h=next_h` are made into one."""
+    texts = [given] if isinstance(given, str) else given
+    if not isinstance(texts, list | tuple):
+        return given
+    pairs: dict[str, str] = {}
+    for text in texts:
+        fed, _, feeding = (name.strip() for name in str(text).partition("="))
+        if not (fed and feeding):
+            raise Refusal(f"--state {text} is not an input and an output. Write it as in h=next_h.")
+        if pairs.setdefault(fed, feeding) != feeding:
+            raise Refusal(f"--state names the input {fed!a} twice. Give it one output.")
+    return pairs
+
+
 class Settings(_Checked):
     """`Keywords`, checked."""
 
@@ -120,6 +136,7 @@ class Settings(_Checked):
     rounding: _Word[Rounding | None] = None
     signature: str | None = None
     input_shape: dict[str, tuple[int, ...] | str] = {}
+    state: Annotated[dict[str, str], BeforeValidator(_state_pairs)] = {}
     integer_io: bool = False
     channels_last: bool = False
     plugin: _Several[Path] = ()
@@ -135,7 +152,7 @@ class Settings(_Checked):
 
     def for_baseline(self) -> "Settings":
         """What decides a model's ends and its meaning, on the host's own kernels."""
-        kept = {"signature", "input_shape", "channels_last", "plugin", "rounding"}
+        kept = {"signature", "input_shape", "state", "channels_last", "plugin", "rounding"}
         return Settings.of(self.model_dump(include=kept))
 
     def options(self, model: Path) -> Options:
@@ -158,6 +175,7 @@ class Settings(_Checked):
             goal=self.optimize,
             ram=None if self.ram is None else _ram_size(str(self.ram)),
             input_shapes={name: _shape(name, sizes) for name, sizes in self.input_shape.items()},
+            state=self.state,
             integer_io=self.integer_io,
             channels_last=self.channels_last,
             arena=self.arena,

@@ -204,6 +204,13 @@ class Variable:
     before: Tensor
     after: Tensor
     initial: Array
+    # What it holds on the way from one to the other, if several layers update it in place.
+    between: tuple[Tensor, ...] = ()
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        """All that lie in its memory, in order of time."""
+        return self.before, *self.between, self.after
 
 
 @dataclass(frozen=True, eq=False)

@@ -85,6 +85,8 @@ class Operator(ABC):
     attribute_class: ClassVar[type[Attributes]] = Attributes
     # The output is the first input's bytes under another shape.
     is_view: ClassVar[bool] = False
+    # The output is the first input with some values replaced, and its kernel can work in place.
+    updates_first_input: ClassVar[bool] = False
     # A file's layer has several outputs, and each becomes a layer of its own.
     has_parts: ClassVar[bool] = False
     # Its kernel can give any set of them in one pass.

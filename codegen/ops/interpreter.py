@@ -38,4 +38,6 @@ class Interpreter:
         return evaluate(op, operands(op, values), self._states[op])
 
     def finish(self, values: Mapping[int, Array]) -> None:
-        self._variables = {v.before.id: values[v.after.id] for v in self._graph.variables}
+        self._variables = {
+            v.before.id: values[v.after.id].reshape(v.before.shape) for v in self._graph.variables
+        }

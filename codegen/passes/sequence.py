@@ -11,6 +11,8 @@ from codegen.passes.memory.make_views import make_views
 from codegen.passes.memory.order_layers import order_layers
 from codegen.passes.memory.place_assignments import place_assignments
 from codegen.passes.memory.separate_outputs import separate_outputs
+from codegen.passes.memory.update_in_place import update_in_place
+from codegen.passes.prepare.carry_state import carry_state
 from codegen.passes.prepare.integer_ends import integer_ends
 from codegen.passes.simplify.fold_constants import fold_constants
 from codegen.passes.simplify.fold_dilation import fold_dilation
@@ -18,6 +20,7 @@ from codegen.passes.simplify.fold_padding import fold_padding
 from codegen.passes.simplify.join_parts import join_parts
 from codegen.passes.simplify.remove_dead_layers import remove_dead_layers
 from codegen.passes.simplify.shift_histories import shift_histories
+from codegen.passes.simplify.split_variables import split_variables
 from codegen.passes.speed.drop_channels import drop_channels
 from codegen.passes.speed.forbid_specialising import forbid_specialising
 from codegen.passes.speed.fuse_rounding import fuse_rounding
@@ -28,6 +31,7 @@ from codegen.passes.speed.split_transpose_convolutions import split_transpose_co
 # These change a model's ends, its loops or the order of its values,
 # so `verify` starts from their result.
 ON_SOURCE = (
+    Pass(carry_state, lambda options: bool(options.state)),
     Pass(integer_ends, lambda options: options.integer_io),
     Pass(channels_last, lambda options: options.channels_last),
     Pass(cancel_transposes),
@@ -39,6 +43,7 @@ FIRST = (
     Pass(fold_dilation),
     Pass(remove_dead_layers),
     Pass(fold_padding),
+    Pass(split_variables),
     Pass(shift_histories),
     Pass(remove_dead_layers),
 )
@@ -54,6 +59,7 @@ LAST = (
     Pass(separate_outputs),
     Pass(order_layers),
     Pass(make_views),
+    Pass(update_in_place),
     Pass(place_assignments),
     Pass(forbid_specialising, lambda options: not options.specialises),
 )

@@ -15,6 +15,7 @@ from codegen.ops import operator_of
 from codegen.ops.sequential.control import REGION, known_turns
 from codegen.plan.analysis import Analysis
 from codegen.plan.schedule import Buffer, Plan
+from codegen.report.likely_state import likely_state
 from codegen.report.memory import buffer_reports, linker_script, peak_layers, trade_offs
 from codegen.report.slicing import slicing_reports
 from codegen.support.errors import Obstacle, UnsupportedModel
@@ -87,6 +88,7 @@ def inspection_report(analysis: Analysis) -> Report:
         "linker_script": linker_script(plan, analysis.options) if plan else [],
         "peak_layers": peak_layers(plan) if plan else [],
         "trade_offs": [] if analysis.obstacles else trade_offs(analysis),
+        "likely_state": likely_state(analysis.source),
         "obstacles": [asdict(obstacle) for obstacle in obstacles],
     }
 
@@ -147,6 +149,7 @@ def _heading(analysis: Analysis) -> Report:
         "keep_io": options.keep_io,
         "arena": str(options.arena),
         "input_rows": options.input_rows,
+        **({"state": dict(options.state)} if options.state else {}),
         "optimize": str(options.goal),
         "inputs": list(map(tensor_report, analysis.graph.inputs)),
         "outputs": list(map(tensor_report, analysis.graph.outputs)),

@@ -1,5 +1,6 @@
 """Shows reports to a person. Everything here is also in the JSON."""
 
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -158,6 +159,11 @@ def show_inspection(report: Report) -> None:
     for role in ("input", "output"):
         for position, tensor in enumerate(report[f"{role}s"]):
             say(describe_end(role, position, tensor))
+    for fed, feeding in report.get("state", {}).items():
+        say(f"state {fed!r}, from {feeding!r}")
+    if pairs := report["likely_state"].items():
+        options = shlex.join(word for pair in pairs for word in ("--state", "=".join(pair)))
+        say(f"Some ends look like state. To keep it inside the model, add {options}")
     say()
     show_table(
         ("#>", "layer", "operator", "output", "kernel", "MACs>"),

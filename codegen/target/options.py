@@ -52,6 +52,8 @@ class Options:
     # The most static RAM, over all memories.
     ram: int | None = None
     input_shapes: Mapping[str, Shape] = field(default_factory=dict)
+    # By name: each input that becomes state, with the output that is its next value.
+    state: Mapping[str, str] = field(default_factory=dict)
     integer_io: bool = False
     channels_last: bool = False
     arena: Arena = Arena.STATIC

@@ -108,7 +108,7 @@ def score_of(build: Build, dataset: Dataset) -> Score:
 
 
 def evaluate(build: Build, dataset: Dataset, score: Score, baseline: Build | None) -> Evaluation:
-    """The state is reset before each sample, so their order changes nothing."""
+    """Under --state, the samples are consecutive runs. Otherwise each starts from a reset."""
     graph, comparison = build.graph, None
     if baseline:
         _check_inputs(graph, baseline.graph)
@@ -116,7 +116,7 @@ def evaluate(build: Build, dataset: Dataset, score: Score, baseline: Build | Non
     labels = repeat(None) if dataset.labels is None else iter(dataset.labels)
     with ExitStack() as stack:
         run, run_baseline = _runner(build, stack), baseline and _runner(baseline, stack)
-        for batch in _batches(dataset, graph):
+        for batch in _batches(dataset, build):
             cases = [fitted_case(graph, readings) for readings in batch]
             results, wanted = run(cases), list(islice(labels, len(batch)))
             for outputs, label in zip(results, wanted, strict=True):
@@ -136,14 +136,17 @@ def evaluate(build: Build, dataset: Dataset, score: Score, baseline: Build | Non
 def _runner(build: Build, stack: ExitStack) -> Callable[[Sequence[Case]], Sequence[_Outputs]]:
     space = stack.enter_context(workspace(build))
     program = space.link_plain()
-    return lambda cases: outputs_of(build, space.execute(program, cases, afresh=True))
+    afresh = not build.options.state
+    return lambda cases: outputs_of(build, space.execute(program, cases, afresh=afresh))
 
 
-def _batches(dataset: Dataset, graph: Graph) -> Iterator[list[list[Reading]]]:
+def _batches(dataset: Dataset, build: Build) -> Iterator[list[list[Reading]]]:
+    """State lasts only as long as the program, so samples that share it are one batch."""
+    graph = build.graph
     fitting = _BATCH_BYTES // sum(8 * t.count for t in (*graph.inputs, *graph.outputs))
     size = max(1, min(max(dataset.count // _BATCHES, _FEWEST_SAMPLES), _MOST_SAMPLES, fitting))
     samples = progress.counted(dataset.samples(), dataset.count)
-    while batch := list(islice(samples, size)):
+    while batch := list(islice(samples, None if build.options.state else size)):
         yield batch
 
 

@@ -154,6 +154,7 @@ class UpdateSlice(Operator):
     """As in TFLite, a start that is out of range moves to the nearest that fits."""
 
     signatures = {ANY: Signature((ANY, ANY, INDEX), ANY)}
+    updates_first_input = True
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
         for tensor in op.present_inputs[:2]:

@@ -64,7 +64,7 @@ class Scatter(Operator):
 
     attribute_class = ScatterAttributes
     signatures = {ANY: Signature((ANY, INDEX, ANY), ANY)}
-    is_internal = True
+    is_internal = updates_first_input = True
 
     def obstacles(self, op: Op) -> Iterator[Obstacle]:
         for tensor in (op.input(0), op.input(2)):

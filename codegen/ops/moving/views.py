@@ -132,14 +132,21 @@ class AssignVariable(Prepared, Stateful):
         return inputs[0]
 
 
+class ShiftAttributes(Attributes):
+    # Both inputs have this many rows, and each row is shifted on its own.
+    rows: int = 1
+
+
 class ShiftIn(KeepsShape):
     """Drops a variable's oldest values, and appends new ones."""
 
+    attribute_class = ShiftAttributes
     signatures = {ANY: Signature((ANY, ANY), ANY)}
     is_internal = True
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
-        return np.append(inputs[0].reshape(-1)[inputs[1].size :], inputs[1])
+        window, newest = (values.reshape(ShiftAttributes.of(op).rows, -1) for values in inputs)
+        return np.append(window[:, newest.shape[1] :], newest, axis=1)
 
 
 OPERATORS = {

@@ -12,6 +12,7 @@ from codegen.ops import operator_of
 from codegen.ops.arithmetic.scales import has_output_scale
 from codegen.ops.moving.indexing import Gathering
 from codegen.ops.moving.joining import Concatenation
+from codegen.ops.moving.scattering import Scatter, ScatterAttributes
 from codegen.ops.moving.selection import Selection
 from codegen.ops.moving.views import View
 
@@ -27,6 +28,10 @@ def moved_inputs(op: Op) -> tuple[Tensor, ...]:
         source, indices = op.input(operator.source), op.input(1 - operator.source)
         is_known = indices.is_constant and not operator.fails(op, [indices.value] * 2)
         return (source,) if is_known and source.dtype is op.output.dtype else ()
+    if isinstance(operator, Scatter) and ScatterAttributes.of(op).reduction == "none":
+        data, indices, updates = inputs
+        is_known = indices.is_constant and not operator.fails(op, [indices.value] * 3)
+        return (data, updates) if is_known else ()
     return ()
 
 

@@ -68,7 +68,7 @@ class Scheduler:
         for position, variable in enumerate(graph.variables):
             name = f"variable_{position}"
             variables.append(Buffer.of_state(name, variable.initial, site.memory(name, True)))
-            self._ends[variable.before.id] = self._ends[variable.after.id] = variables[-1]
+            self._ends.update((tensor.id, variables[-1]) for tensor in variable.tensors)
         # Where the layers find each tensor. For an end, that may be a copy in a bank.
         self._homes = {t: buffer for t, buffer in self._ends.items() if t not in placement.homes}
         self._overwrites: dict[Buffer, Buffer] = {}

@@ -48,7 +48,7 @@ class Edges:
         self.usage, self.alignment, self._all_runs = usage, alignment, all_runs
         self._forms, self._pieces = forms, [layer.in_pieces for layer in forms]
         self._sizes = {owner: self._padded(t.nbytes) for owner, t in usage.tensors.items()}
-        self._sizes.update((variable.after.id, 0) for variable in usage.graph.variables)
+        self._sizes.update((t.id, 0) for v in usage.graph.variables for t in v.tensors[1:])
         self.run, self._scratch = cache(self._run), cache(self._scratch_bytes)
 
         born, freed = ([0] * (len(usage.steps) + 2) for _ in range(2))

@@ -25,7 +25,7 @@ class Usage:
         # The inputs that the model's caller writes before a run.
         self.inputs = graph.inputs[self.row_reader is not None :]
         ends = [storage.owner(tensor) for tensor in (*self.inputs, *graph.outputs)]
-        kept = [tensor for v in graph.variables for tensor in (v.before, v.after)]
+        kept = [tensor for v in graph.variables for tensor in v.tensors]
         self.ends = {owner.id for owner in (*ends, *kept)}
         used = (storage.owner(tensor) for step in steps for tensor in step.tensors.values())
         self.tensors: dict[int, Tensor] = {owner.id: owner for owner in (*ends, *kept, *used)}
