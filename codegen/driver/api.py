@@ -29,6 +29,7 @@ from codegen.harness.run.workspace import Case, run_model
 from codegen.harness.verify import layers as verifying
 from codegen.harness.verify.stimuli import stimuli
 from codegen.ir import Array, Graph
+from codegen.passes.prepare.carry_state import state_pairs
 from codegen.plan.analysis import Analysis
 from codegen.plugin import load_plugins
 from codegen.report.model import Report, as_json, inspection_report, model_report, tensor_report
@@ -231,12 +232,13 @@ class Model:
         from codegen.harness.verify.against import ModelFile
 
         settings = self._settings
-        has_other_ends = settings.integer_io or settings.channels_last
+        has_other_ends = settings.integer_io or settings.channels_last or settings.state
         analysis = self._as_filed(self._path) if has_other_ends else self.analysis
-        return ModelFile(self._path, settings.signature, analysis.source)
+        state = state_pairs(analysis.source, settings.state, analysis.options.rounding)
+        return ModelFile(self._path, settings.signature, analysis.source, state)
 
     def _as_filed(self, path: Path) -> Analysis:
-        ends = {"integer_io": False, "channels_last": False}
+        ends = {"integer_io": False, "channels_last": False, "state": {}}
         return Model(path, self._settings.model_copy(update=ends)).analysis
 
 

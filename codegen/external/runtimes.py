@@ -1,6 +1,6 @@
 """The runtimes that `verify --against` and the tests compare with."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from codegen.external.child import Dependency
 from codegen.ir import Array
+from codegen.passes.prepare.carry_state import StatePair
 
 RUNTIMES = {
     "tflm": Dependency("TFLite Micro", "tflite_micro", "tflm"),
@@ -22,42 +23,80 @@ Results = list[list[Array]]
 _ARENA_BYTES = 256 * 2**20
 
 
-def run_tflm(content: bytes, cases: Cases, tensor_ids: Sequence[int]) -> Results:
+def _in_turn(
+    run: Callable[[Sequence[Array]], list[Array]], cases: Cases, state: Sequence[StatePair]
+) -> Results:
+    """Feeds a runtime the state that it gave itself. The cases and the results leave state out."""
+    values, feeding = [pair.initial for pair in state], {pair.output for pair in state}
+    results = []
+    for case in cases:
+        outputs = run(_with_state(case, state, values))
+        values = [pair.next_input(outputs[pair.output]) for pair in state]
+        results.append([output for at, output in enumerate(outputs) if at not in feeding])
+    return results
+
+
+def _with_state(
+    case: Sequence[Array], state: Sequence[StatePair], values: Sequence[Array]
+) -> list[Array]:
+    inputs = list(case)
+    for pair, value in zip(state, values, strict=True):
+        inputs.insert(pair.input, value)
+    return inputs
+
+
+def run_tflm(
+    content: bytes, cases: Cases, tensor_ids: Sequence[int], state: Sequence[StatePair] = ()
+) -> Results:
     from tflite_micro.python.tflite_micro import runtime
 
     keep_all = runtime.InterpreterConfig.kPreserveAllTensors
     interpreter = runtime.Interpreter.from_bytes(content, None, _ARENA_BYTES, keep_all)
-    results = []
-    for case in cases:
+
+    def run(case: Sequence[Array]) -> list[Array]:
         for position, value in enumerate(case):
             interpreter.set_input(value, position)
         interpreter.invoke()
-        results.append([np.array(interpreter.GetTensor(i, 0)["tensor_data"]) for i in tensor_ids])
-    return results
+        return [np.array(interpreter.GetTensor(i, 0)["tensor_data"]) for i in tensor_ids]
+
+    return _in_turn(run, cases, state)
 
 
-def run_litert(content: bytes, cases: Cases, tensor_ids: Sequence[int]) -> Results:
+def run_litert(
+    content: bytes, cases: Cases, tensor_ids: Sequence[int], state: Sequence[StatePair] = ()
+) -> Results:
     interpreter = _litert(content)
     inputs = interpreter.get_input_details()
-    for details, value in zip(inputs, cases[0], strict=True):
+    first = _with_state(cases[0], state, [pair.initial for pair in state])
+    for details, value in zip(inputs, first, strict=True):
         if tuple(details["shape"]) != value.shape and -1 in details["shape_signature"]:
             interpreter.resize_tensor_input(details["index"], value.shape)
     interpreter.allocate_tensors()
-    results = []
-    for case in cases:
+
+    def run(case: Sequence[Array]) -> list[Array]:
         for details, value in zip(inputs, case, strict=True):
             interpreter.set_tensor(details["index"], value)
         interpreter.invoke()
-        results.append([np.array(interpreter.get_tensor(i)) for i in tensor_ids])
-    return results
+        return [np.array(interpreter.get_tensor(i)) for i in tensor_ids]
+
+    return _in_turn(run, cases, state)
 
 
 def run_litert_signature(
-    content: bytes, cases: Cases, signature: str, inputs: Sequence[str], outputs: Sequence[str]
+    content: bytes,
+    cases: Cases,
+    signature: str,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    state: Sequence[StatePair] = (),
 ) -> Results:
-    run = _litert(content).get_signature_runner(signature)
-    found = (run(**dict(zip(inputs, case, strict=True))) for case in cases)
-    return [[np.array(each[key]) for key in outputs] for each in found]
+    runner = _litert(content).get_signature_runner(signature)
+
+    def run(case: Sequence[Array]) -> list[Array]:
+        found = runner(**dict(zip(inputs, case, strict=True)))
+        return [np.array(found[key]) for key in outputs]
+
+    return _in_turn(run, cases, state)
 
 
 def _litert(content: bytes) -> Any:
@@ -70,7 +109,7 @@ def _litert(content: bytes) -> Any:
     )
 
 
-def run_onnxruntime(path: Path, cases: Cases) -> Results:
+def run_onnxruntime(path: Path, cases: Cases, state: Sequence[StatePair] = ()) -> Results:
     import onnx
     import onnxruntime
 
@@ -86,4 +125,6 @@ def run_onnxruntime(path: Path, cases: Cases) -> Results:
     content = made_exact(onnx.load(path)).SerializeToString()
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     names = [end.name for end in session.get_inputs()]
-    return [session.run(None, dict(zip(names, case, strict=True))) for case in cases]
+    return _in_turn(
+        lambda case: session.run(None, dict(zip(names, case, strict=True))), cases, state
+    )

@@ -18,6 +18,7 @@ from codegen.passes.simplify.fold_constants import fold_constants
 from codegen.passes.simplify.fold_dilation import fold_dilation
 from codegen.passes.simplify.fold_padding import fold_padding
 from codegen.passes.simplify.join_parts import join_parts
+from codegen.passes.simplify.move_factors import move_factors
 from codegen.passes.simplify.remove_dead_layers import remove_dead_layers
 from codegen.passes.simplify.shift_histories import shift_histories
 from codegen.passes.simplify.split_variables import split_variables
@@ -43,6 +44,7 @@ FIRST = (
     Pass(fold_dilation),
     Pass(remove_dead_layers),
     Pass(fold_padding),
+    Pass(move_factors),
     Pass(split_variables),
     Pass(shift_histories),
     Pass(remove_dead_layers),

@@ -15,6 +15,7 @@ from codegen.harness.inputs.fitting import Reading, fitted, real_values
 from codegen.harness.run.workspace import Case, workspace
 from codegen.harness.verify.compare import FLOAT_TOLERANCE, MIXED_STEPS, difference_within, is_mixed
 from codegen.ir import Array, Graph, Tensor
+from codegen.passes.prepare.carry_state import StatePair
 from codegen.support.errors import Refusal
 
 # A share of the largest output, where integer layers round in different ways.
@@ -28,6 +29,19 @@ class ModelFile:
     path: Path
     signature: str | None
     graph: Graph
+    # The ends that --state pairs, in the order of the inputs.
+    state: Sequence[StatePair] = ()
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        """Those that are not state."""
+        fed = {pair.input for pair in self.state}
+        return [tensor for at, tensor in enumerate(self.graph.inputs) if at not in fed]
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        feeding = {pair.output for pair in self.state}
+        return [tensor for at, tensor in enumerate(self.graph.outputs) if at not in feeding]
 
     @property
     def is_onnx(self) -> bool:
@@ -59,18 +73,13 @@ def check_runtime(runtime: str, file: ModelFile) -> None:
 
 
 def compare_with(runtime: str, file: ModelFile, build: Build, cases: Mapping[str, Case]) -> Verdict:
-    """A run that fails in the C is left out, since `verify` judges that."""
-    with workspace(build) as space:
-        records = space.execute(space.link_plain(), list(cases.values())).records
     graph, title = build.graph, runtimes.RUNTIMES[runtime].title
-    runs = {
-        name: r.outputs for name, r in zip(cases, records, strict=False) if not r.measured.status
-    }
-    fed = [_as_filed(cases[name], graph.inputs, file.graph.inputs) for name in runs]
+    runs = _successful_runs(build, cases)
+    fed = [_as_filed(cases[name], graph.inputs, file.inputs) for name in runs]
     is_exact, largest, faults = _rounds_alike(runtime, build, file), 0.0, []
     for (name, outputs), expected in zip(runs.items(), _run(runtime, file, fed), strict=True):
-        ours = _as_filed(outputs, graph.outputs, file.graph.outputs)
-        for position, tensor in enumerate(file.graph.outputs):
+        ours = _as_filed(outputs, graph.outputs, file.outputs)
+        for position, tensor in enumerate(file.outputs):
             if expected[position].size != tensor.count:
                 faults.append(f"output {position} has another shape in {title}")
                 continue
@@ -85,20 +94,37 @@ def compare_with(runtime: str, file: ModelFile, build: Build, cases: Mapping[str
     return Verdict(runtime, is_exact, largest, tuple(faults))
 
 
+def _successful_runs(build: Build, cases: Mapping[str, Case]) -> dict[str, Sequence[Array]]:
+    """The C's outputs. A case that fails is left out, since `verify` judges that.
+
+    The runtime never sees such a case, so the others are run again without its effect on the state.
+    """
+    with workspace(build) as space:
+        program, names = space.link_plain(), list(cases)
+        while True:
+            records = space.execute(program, [cases[name] for name in names]).records
+            pairs = zip(names, records, strict=False)
+            runs = {name: record.outputs for name, record in pairs if not record.measured.status}
+            if len(runs) in (0, len(names)) or not build.graph.variables:
+                return dict(runs)
+            names = list(runs)
+
+
 def _run(runtime: str, file: ModelFile, cases: runtimes.Cases) -> runtimes.Results:
     if not cases:
         raise Refusal("The C completed no run, so there is nothing to compare. Give other inputs.")
     call, graph = runtimes.RUNTIMES[runtime].call, file.graph
     remedy = "Verify without --against" + ", or against litert" * (runtime == "tflm") + "."
     if file.is_onnx:
-        return call(remedy, runtimes.run_onnxruntime, file.path.absolute(), cases)
+        return call(remedy, runtimes.run_onnxruntime, file.path.absolute(), cases, file.state)
     if file.signature is not None:
-        ends = [tensor.key for tensor in graph.inputs], graph.output_keys
+        ends = [tensor.key for tensor in graph.inputs], graph.output_keys, file.state
         return call(
             remedy, runtimes.run_litert_signature, file.flatbuffer, cases, file.signature, *ends
         )
     run = runtimes.run_tflm if runtime == "tflm" else runtimes.run_litert
-    return call(remedy, run, file.flatbuffer, cases, [tensor.id for tensor in graph.outputs])
+    ids = [tensor.id for tensor in graph.outputs]
+    return call(remedy, run, file.flatbuffer, cases, ids, file.state)
 
 
 def _as_filed(

@@ -7,7 +7,7 @@ are the whole cache, and scaling them would make a second copy of it.
 from dataclasses import replace
 
 from codegen.ir import DType, Graph, Op, Tensor
-from codegen.ops.arithmetic.activation import Activation
+from codegen.ops.arithmetic.activation import Activation, activation
 from codegen.passes.context import Context
 
 
@@ -17,7 +17,9 @@ def move_factors(graph: Graph, context: Context) -> Graph:
     makers, results = {op.output.id: op for op in graph.ops}, {t.id for t in graph.results}
 
     def rewritten(op: Op) -> tuple[Op, ...]:
-        if op.kind != "BATCH_MATMUL" or any(t.dtype is not DType.FLOAT32 for t in op.present_inputs):
+        if op.kind != "BATCH_MATMUL" or any(
+            t.dtype is not DType.FLOAT32 for t in op.present_inputs
+        ):
             return (op,)
         small, large = sorted(op.present_inputs, key=lambda tensor: tensor.count)
         scaling = makers.get(large.id)
@@ -38,7 +40,7 @@ def move_factors(graph: Graph, context: Context) -> Graph:
 
 def _value_and_factor(op: Op, other: Tensor) -> tuple[Tensor, Tensor] | None:
     """If the layer only multiplies a tensor by one number, and could do the same to `other`."""
-    if op.kind != "MUL" or getattr(op.attributes, "activation", None) is not Activation.NONE:
+    if op.kind != "MUL" or activation(op) is not Activation.NONE:
         return None
     value, factor = sorted(op.present_inputs, key=lambda tensor: tensor.is_constant)
     is_number = factor.is_constant and factor.count == 1 and len(factor.shape) <= len(other.shape)

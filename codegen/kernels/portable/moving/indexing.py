@@ -34,7 +34,9 @@ def _lower_gather(op: Op) -> Lowering:
 
 def _lower_update(op: Op) -> Lowering:
     operands = dict(zip(("in", "update", "starts"), op.present_inputs, strict=True))
-    return whole_lowering(op, "portable/update_slice.c.j2", operands, {}, in_place=frozenset(["in"]))
+    return whole_lowering(
+        op, "portable/update_slice.c.j2", operands, {}, in_place=frozenset(["in"])
+    )
 
 
 def _lower_one_hot(op: Op) -> Lowering:
