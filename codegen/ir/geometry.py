@@ -60,6 +60,19 @@ class Axis:
                 yield tap, slice(first, last + 1), slice(start, stop + 1, self.stride)
 
 
+class MirroredAxis(Axis):
+    """An axis whose padding is the mirror image of the inputs next to each end.
+
+    A span also takes the inputs that its padding shows. Where those start before its first window
+    does, its `before` is negative.
+    """
+
+    def span(self, outputs: range) -> Span:
+        inputs, before, after = super().span(outputs)
+        start, stop = min(inputs.start, self.size - 1 - after), max(inputs.stop, before + 1)
+        return Span(range(start, stop), before - (inputs.start - start), after)
+
+
 class Tile(NamedTuple):
     batch: range
     rows: range

@@ -24,6 +24,7 @@ from codegen.passes.simplify.shift_histories import shift_histories
 from codegen.passes.simplify.split_variables import split_variables
 from codegen.passes.speed.drop_channels import drop_channels
 from codegen.passes.speed.forbid_specialising import forbid_specialising
+from codegen.passes.speed.fuse_power import fuse_power
 from codegen.passes.speed.fuse_rounding import fuse_rounding
 from codegen.passes.speed.fuse_tables import fuse_tables
 from codegen.passes.speed.hoist_products import hoist_products
@@ -47,6 +48,7 @@ FIRST = (
     Pass(move_factors),
     Pass(split_variables),
     Pass(shift_histories),
+    Pass(fuse_power),
     Pass(remove_dead_layers),
 )
 FOR_SPEED = (

@@ -34,6 +34,7 @@ from codegen.frontend.onnx.operators import (
     recurrent,
     reductions,
     resizing,
+    spectra,
     windows,
 )
 from codegen.frontend.tflite.options import plugin_options
@@ -46,7 +47,7 @@ from codegen.support.errors import BadLayer, Obstacle
 _FAMILIES = dynamic, elementwise, matrices, moving, normalisation, quantised, recurrent, reductions
 LOWERINGS: Mapping[str, Lowering] = {
     kind: lower
-    for family in (*_FAMILIES, indexed, resizing, windows)
+    for family in (*_FAMILIES, indexed, resizing, spectra, windows)
     for kind, lower in family.LOWERINGS.items()
 }
 # What numpy and Python raise when shapes, lists and attributes do not fit together.

@@ -54,7 +54,8 @@ def _roots(radix: int) -> tuple[tuple[float, ...], ...] | None:
 
 
 def _parameters(fft: Fft) -> dict[str, object]:
-    return {"fft": fft, "stages": [(*stage, _roots(stage.radix)) for stage in fft.stages]}
+    stages = [(*stage, _roots(stage.radix)) for stage in fft.stages]
+    return {"fft": fft, "dtype": fft.dtype, "points": fft.points, "stages": stages}
 
 
 def _lower_frames(op: Op, frames: Window, own: StftAttributes) -> Lowering:
@@ -93,7 +94,8 @@ def _lower_rfft(op: Op) -> Lowering:
     source, size = op.input(0), _fft(op).size
     length = source.shape[-1]
     own = StftAttributes(transform_size=size, frame_length=length, frame_hop=length)
-    return _lower_frames(op, Window(1, Axis(source.count, length, length), Axis(1), 1, size + 2), own)
+    frames = Window(1, Axis(source.count, length, length), Axis(1), 1, size + 2)
+    return _lower_frames(op, frames, own)
 
 
 def _lower_irfft(op: Op) -> Lowering:

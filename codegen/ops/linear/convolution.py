@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from codegen.ir import Array, DType, Op, Rounding, Shape, format_shape
+from codegen.ir import Array, DType, Op, Rounding, Shape, Tensor, format_shape
 from codegen.ir.geometry import Axis, Window
 from codegen.ops.arithmetic import scales
 from codegen.ops.arithmetic.activation import Fused, output_clamp
@@ -244,6 +244,15 @@ class FullyConnected(Linear):
         if math.prod(leading) != rows:
             raise channel_mismatch(op)
         return *leading, channels
+
+
+def is_mostly_zeros(weights: Tensor) -> bool:
+    """Whether a float product is faster for skipping the zeros, as with a matrix of mel bands.
+
+    Skipping costs about five times as much for each weight that is left.
+    """
+    is_large = weights.is_constant and weights.count >= 256 and not weights.packed_bits
+    return is_large and 6 * np.count_nonzero(weights.value) <= weights.count
 
 
 def channel_mismatch(op: Op) -> BadLayer:

@@ -11,7 +11,7 @@ from codegen.frontend.onnx.fusing import arithmetic
 from codegen.frontend.onnx.node import Lowering, Node, unsupported
 from codegen.frontend.onnx.operators.elementwise import scaled
 from codegen.ir import Tensor, format_shape
-from codegen.ops.linear.convolution import DenseAttributes
+from codegen.ops.linear.convolution import DenseAttributes, is_mostly_zeros
 from codegen.ops.linear.sliding import require_rank
 from codegen.support.errors import BadLayer
 
@@ -34,6 +34,9 @@ def product(b: Builder, left: Tensor, right: Tensor) -> Tensor:
         own = DenseAttributes(keeps_rank=len(left.shape) > 2)
         zeros = np.zeros(right.shape[1])
         return b.layer("FULLY_CONNECTED", left, b.transposed(right, (1, 0)), zeros, own=own)
+    if len(left.shape) == 2 and is_mostly_zeros(left):
+        # Only a fully connected layer can leave out the zeros.
+        return _swapped(b, product(b, _swapped(b, right), _swapped(b, left)))
     return b.layer("BATCH_MATMUL", left, right)
 
 

@@ -1,4 +1,4 @@
-"""Fully connected layers and 1x1 convolutions whose weights the file stores without their zeros."""
+"""Fully connected layers and 1x1 convolutions whose weights are stored without their zeros."""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codegen.ir import Array, Op
+from codegen.ir import Array, DType, Op
 from codegen.kernels.naming import kernel_name
 from codegen.kernels.portable.weighted.linear import SPEED, weighted_parts
 from codegen.kernels.protocol import Constant, Form, Kernel, Lowering, Rule
-from codegen.ops.linear.convolution import OPERATORS
+from codegen.ops.linear.convolution import OPERATORS, is_mostly_zeros
 
 FAMILY = "sparse"
 _KINDS = ("CONV_2D", "FULLY_CONNECTED")
@@ -71,17 +71,23 @@ def _forms(op: Op) -> list[Form]:
 
 @lru_cache(maxsize=2)
 def stays_sparse(op: Op) -> bool:
-    if op.kind not in _KINDS or not (op.input(1).is_sparse and op.specialises):
+    if op.kind not in _KINDS or not op.specialises:
+        return False
+    weights, is_float = op.input(1), op.output.dtype is DType.FLOAT32
+    if not (weights.is_sparse or (is_float and is_mostly_zeros(weights))):
         return False
     operator = OPERATORS[op.kind]
     if operator.signature(op) not in _TYPES:
         return False
     window, filters = operator.window(op), operator.filters(op)
-    is_pointwise = window.taps == window.groups == 1 and not op.input(1).zero_point
+    is_pointwise = window.taps == window.groups == 1 and not weights.zero_point
     return is_pointwise and _blocks(filters).nbytes < filters.nbytes
 
 
-KEPT = Rule("one tap, and weights that the file stores sparsely and are smaller so", stays_sparse)
+KEPT = Rule(
+    "one tap, and weights that are sparse in the file or mostly zeros, and are smaller so",
+    stays_sparse,
+)
 
 DECLINED = Rule("weights that are not smaller as sparse ones", lambda op: not stays_sparse(op))
 _TYPES = ("float32", "int8", "int16", "float32 by int8")
