@@ -34,6 +34,9 @@ class Joint(Prepared):
     def signature(self, op: Op) -> str | None:
         return ops.operator_of(op.joined[0]).signature(op.joined[0])
 
+    def macs(self, op: Op) -> int:
+        return ops.operator_of(op.joined[0]).macs(op.joined[0])
+
     def initial_state(self, op: Op) -> State:
         return ops.operator_of(op.joined[0]).initial_state(op.joined[0])
 

@@ -7,7 +7,7 @@ then dead is dropped.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
@@ -92,6 +92,9 @@ class Builder:
         self.ops: dict[int, Op] = {}
         self.node: tuple[int, str] = (0, "")
         self.twins: dict[int, Tensor] = {}
+        # For float tensors that a whole node can give in integers instead, by their ids: what
+        # writes that node again for an encoding, or gives None if it cannot.
+        self.integer_writers: dict[int, Callable[[Encoding], Tensor | None]] = {}
         # By the id of a dequantised constant.
         self.grids: dict[int, Grid] = {}
         # Tensors that several nodes read. A layer is not merged into the one that makes these.

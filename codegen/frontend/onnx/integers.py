@@ -71,6 +71,8 @@ def _integer(b: Builder, source: Tensor, encoding: Encoding) -> Tensor | None:
         op = b.ops.get(source.id)
         if twin := b.twins.get(source.id):
             result = _converted(b, twin, encoding)
+        elif (write := b.integer_writers.get(source.id)) and (written := write(encoding)):
+            result = written
         elif op is None:
             # A model's input is quantised first, where --integer-io looks for that.
             if not later or not all(step.kind in MOVES for step in later):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codegen.ir import Array, Op
+from codegen.ir import Array, DType, Op
 from codegen.ir.geometry import Window
 from codegen.kernels.nests.windows import channel_blocks, window_of
 from codegen.kernels.protocol import Rule
@@ -26,11 +26,13 @@ SHARED_WINDOWS = Rule(
 
 @dataclass(frozen=True)
 class PlainTile:
-    """A `Packing.tile` for a microkernel whose code depends only on these two."""
+    """A `Packing.tile` for a microkernel whose code depends only on these."""
 
     # Inputs in a sum.
     length: int
     epilogue: Epilogue
+    # The type of the inputs, where the tile stores whole sums and so its epilogue names none.
+    values: DType = DType.INT8
 
 
 class Matrix(NamedTuple):

@@ -25,7 +25,7 @@ from codegen.kernels.protocol import (
 from codegen.kernels.requantise.epilogue import AddBias, Epilogue
 from codegen.ops.arithmetic.fixed_point import Multiplier
 from codegen.ops.sequential.recurrent import BIASES, LSTM, RECURRENT, WEIGHTS
-from codegen.ops.sequential.sequences import RECURRENCE, Cell, RecurrenceAttributes
+from codegen.ops.sequential.sequences import RECURRENCE, USUAL_CURVES, Cell, RecurrenceAttributes
 
 _GATES = 4
 # Each gate has one sum from the input, and one from the last output.
@@ -93,7 +93,8 @@ def _in_turn(gates: Array, lanes: int) -> Array:
     return whole.reshape(_GATES, -1, lanes, depth).swapaxes(0, 1).reshape(-1, depth)
 
 
-def _over_steps(filters: Array, bias: Array, steps: int, model_bytes: int) -> Matrix:
+def over_steps(filters: Array, bias: Array, steps: int, model_bytes: int) -> Matrix:
+    """A matrix that multiplies the vectors of this many time steps at once, and keeps whole sums."""
     window = Window(1, Axis(steps), Axis(1), filters.shape[1], len(filters))
     return Matrix(window, filters, bias, Epilogue((AddBias(),)), model_bytes)
 
@@ -112,10 +113,10 @@ def _matrix(op: Op, positions: range, steps: int, lanes: int, shortest: int) -> 
         # The reference's sums wrap too.
         bias = (bias - source.zero_point * filters.sum(axis=1)).astype(np.int32)
     size = weights.nbytes + biases.nbytes * is_direct
-    return _over_steps(filters, bias, steps, size)._replace(is_general=not op.specialises)
+    return over_steps(filters, bias, steps, size)._replace(is_general=not op.specialises)
 
 
-def _on_tiles(
+def on_tiles(
     plain: Lowering, matrices: Mapping[str, Matrix], pack: Callable[[Matrix], Packing], total: DType
 ) -> Lowering:
     """Each matrix's sums go to scratch of its name. `fed_back` is the one that is read most."""
@@ -157,7 +158,7 @@ def lstm(
             "direct": _matrix(op, WEIGHTS, steps, micro.geometry.lanes, shortest),
             "fed_back": _matrix(op, RECURRENT, 1, micro.geometry.lanes, shortest),
         }
-        own = _on_tiles(
+        own = on_tiles(
             plain, matrices, pack, DType.INT32 if op.output.is_quantised else DType.FLOAT32
         )
         parameters, constants = {**own.parameters, "gates": gates, "fixed": None}, own.constants
@@ -181,7 +182,7 @@ def _recurrence(micro: Microkernel, pack: Callable[[Matrix], Packing], gates: st
     """The same tiles and gates, for a layer that is given its state."""
 
     def takes_gates(op: Op) -> bool:
-        own, usual = RecurrenceAttributes.of(op), ("sigmoid", "tanh", "tanh")
+        own, usual = RecurrenceAttributes.of(op), USUAL_CURVES[Cell.LSTM]
         is_usual = (own.cell, own.curves, own.limit) == (Cell.LSTM, usual, None)
         return bool(gates) and is_usual and op.optional_input(7) is None
 
@@ -200,7 +201,7 @@ def _recurrence(micro: Microkernel, pack: Callable[[Matrix], Packing], gates: st
             size = both.nbytes
             if takes_gates(op):
                 both = _in_turn(both.reshape(_GATES, units, -1)[_AS_FUSED], micro.geometry.lanes)
-            return _over_steps(both[:, 1:], both[:, 0], steps, size)
+            return over_steps(both[:, 1:], both[:, 0], steps, size)
 
         matrices = {"direct": matrix(1, steps=min(op.input(0).shape[0], micro.geometry.pixels))}
         if own.resets_sum:
@@ -210,7 +211,7 @@ def _recurrence(micro: Microkernel, pack: Callable[[Matrix], Packing], gates: st
                 "fed_back": matrix(2, slice(-units)),
                 "reset": matrix(2, slice(-units, None)),
             }
-        tiled = _on_tiles(lower_recurrence(op), matrices, pack, DType.FLOAT32)
+        tiled = on_tiles(lower_recurrence(op), matrices, pack, DType.FLOAT32)
         return replace(tiled, parameters={**tiled.parameters, "gates": gates * takes_gates(op)})
 
     return micro.kernel("recurrence", [RECURRENCE], "float32", lower, forms=forms)

@@ -37,6 +37,13 @@ class Cell(StrEnum):
         return {Cell.LSTM: 4, Cell.GRU: 3, Cell.RNN: 1}[self]
 
 
+USUAL_CURVES = {
+    Cell.LSTM: ("sigmoid", "tanh", "tanh"),
+    Cell.GRU: ("sigmoid", "tanh"),
+    Cell.RNN: ("tanh",),
+}
+
+
 class RecurrenceAttributes(Attributes):
     cell: Cell
     # Keys of `CURVES`: for the gates, the candidate and an LSTM's output.

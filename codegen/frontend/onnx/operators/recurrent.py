@@ -1,18 +1,26 @@
 """LSTM, GRU and RNN."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from codegen.frontend.onnx.builder import Builder
+from codegen.frontend.onnx.builder import Builder, Encoding
+from codegen.frontend.onnx.integer_recurrence import IntegerDirection
 from codegen.frontend.onnx.node import Lowering, Node, known, unsupported
 from codegen.frontend.onnx.operators.moving import joined, sliced, taken
 from codegen.ir import Tensor
 from codegen.ops.linear.sliding import require_rank
-from codegen.ops.sequential.sequences import CURVES, RECURRENCE, Cell, RecurrenceAttributes
+from codegen.ops.sequential.integer_recurrence import Result
+from codegen.ops.sequential.sequences import (
+    CURVES,
+    RECURRENCE,
+    USUAL_CURVES,
+    Cell,
+    RecurrenceAttributes,
+)
 from codegen.support.errors import BadLayer
 
-_USUAL = {Cell.LSTM: ["sigmoid", "tanh", "tanh"], Cell.GRU: ["sigmoid", "tanh"], Cell.RNN: ["tanh"]}
 # Whether each direction goes backwards.
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
@@ -24,7 +32,7 @@ def _recurrent(cell: Cell, b: Builder, node: Node) -> list[Tensor]:
     require_rank(node[0], 3, "input")
     sequence = b.transposed(node[0], swap)
     (steps, batch, _), (count, rows, units) = sequence.shape, require_rank(node[2], 3, "weights")
-    curves = [name.lower() for name in node.get("activations") or _USUAL[cell] * count]
+    curves = [name.lower() for name in node.get("activations") or USUAL_CURVES[cell] * count]
     if others := set(curves) - set(CURVES):
         raise unsupported(f"the activation {min(others)!a}")
     # None of the activations that are left has a parameter.
@@ -35,7 +43,7 @@ def _recurrent(cell: Cell, b: Builder, node: Node) -> list[Tensor]:
         raise unsupported("input_forget")
     if node.optional(4) and (node.constant(4, "sequence_lens") != steps).any():
         raise unsupported("a sequence that is shorter than its input")
-    if count != len(directions) or len(curves) < count * len(_USUAL[cell]):
+    if count != len(directions) or len(curves) < count * len(USUAL_CURVES[cell]):
         raise BadLayer("its weights or activations do not fit its direction")
 
     def given(position: int, side: int, *shape: int) -> Tensor:
@@ -44,7 +52,7 @@ def _recurrent(cell: Cell, b: Builder, node: Node) -> list[Tensor]:
         tensor = b.transposed(tensor, swap) if position in (5, 6) else known(tensor, "weights")
         return b.reshaped(taken(b, tensor, np.array(side), 0), shape)
 
-    outputs = []
+    outputs, in_integers = [], []
     for side, backwards in enumerate(directions):
         biases = given(3, side, 2, rows)
         inputs = [given(1, side, rows, -1), given(2, side, rows, units)]
@@ -53,20 +61,33 @@ def _recurrent(cell: Cell, b: Builder, node: Node) -> list[Tensor]:
         inputs += [given(7, side, 3, units)] if node.optional(7) else []
         own = RecurrenceAttributes(
             cell=cell,
-            curves=tuple(curves[side * len(_USUAL[cell]) :][: len(_USUAL[cell])]),
+            curves=tuple(curves[side * len(USUAL_CURVES[cell]) :][: len(USUAL_CURVES[cell])]),
             backwards=backwards,
             limit=node.get("clip"),
             resets_sum=cell is not Cell.GRU or bool(node.get("linear_before_reset")),
         )
         result = b.layer(RECURRENCE, sequence, *inputs, own=own)
-        every = b.reshaped(sliced(b, result, {0: slice(steps)}), (steps, 1, batch, units))
+        in_integers += [IntegerDirection(b, b.ops[result.id])] if result.id in b.ops else []
+        every = sliced(b, result, {0: slice(steps)})
         ends = (0 if backwards else steps - 1, result.shape[0] - 1)
         outputs.append([every, *(sliced(b, result, {0: slice(at, at + 1)}) for at in ends)])
-    every, *last = (
-        joined(b, parts, int(i == 0)) for i, parts in enumerate(zip(*outputs, strict=True))
-    )
-    every = b.transposed(every, (2, 0, 1, 3)) if is_by_batch else every
-    return [every, *(b.transposed(state, swap) for state in last)]
+
+    def arranged(part: Result, sides: Sequence[Tensor]) -> Tensor:
+        """One of the node's outputs, from that result of each direction."""
+        if part is not Result.SEQUENCE:
+            return b.transposed(joined(b, sides, 0), swap)
+        whole = joined(b, [b.reshaped(side, (steps, 1, batch, units)) for side in sides], 1)
+        return b.transposed(whole, (2, 0, 1, 3)) if is_by_batch else whole
+
+    def integers(part: Result, encoding: Encoding) -> Tensor | None:
+        sides = list(filter(None, (side.result(part, encoding) for side in in_integers)))
+        return arranged(part, sides) if len(sides) == count else None
+
+    parts = list(Result)[: 2 + (cell is Cell.LSTM)]
+    results = [arranged(part, [side[part] for side in outputs]) for part in parts]
+    for part, real in zip(parts, results, strict=True):
+        b.integer_writers[real.id] = partial(integers, part)
+    return results
 
 
 LOWERINGS: dict[str, Lowering] = {cell.value: partial(_recurrent, cell) for cell in Cell}

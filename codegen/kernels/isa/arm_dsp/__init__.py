@@ -78,6 +78,7 @@ _PRODUCTS = rolled_too(
 MICROKERNELS = (
     *floats.MICROKERNELS,
     recurrent.INT8_LSTM,
+    recurrent.RECURRENCE,
     *rolled_too(
         Microkernel(
             product,

@@ -1,29 +1,33 @@
-"""The int8 LSTM, on the tile of fully connected layers."""
+"""Integer recurrent layers, on the tile of fully connected layers."""
 
 from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 
-from codegen.ir import Op
+from codegen.ir import DType, Op
 from codegen.kernels.assembly.thumb.rates import innermost_cycles
 from codegen.kernels.isa.arm_dsp.packing import CHUNK
 from codegen.kernels.isa.arm_dsp.routines.gates import gates
 from codegen.kernels.isa.arm_dsp.speeds import of_whole_sums
 from codegen.kernels.isa.arm_dsp.tiles import pack_vectors
+from codegen.kernels.nests.integer_recurrence import integer_recurrence
 from codegen.kernels.nests.matrix import Matrix
-from codegen.kernels.nests.microkernel import Microkernel, Packing
+from codegen.kernels.nests.microkernel import Geometry, Microkernel, Packing
+from codegen.kernels.nests.operands import INT8, Operands
 from codegen.kernels.nests.recurrent import SUMS_PER_UNIT, GateScales, lstm
 from codegen.kernels.protocol import Speed
 from codegen.kernels.requantise.channels import Channels
 from codegen.target import Core
 
+_HALFWORDS = Operands(DType.INT16)
 
-def _pack(matrix: Matrix) -> Packing:
+
+def _pack(matrix: Matrix, operands: Operands = INT8) -> Packing:
     window, filters, bias, epilogue, model_bytes, is_general = matrix
     no_scales = np.zeros((len(filters), 0), np.int64)
     channels = Channels(filters, bias, no_scales, epilogue, model_bytes, is_general)
-    return pack_vectors(channels, window, True)
+    return pack_vectors(channels, window, True, operands)
 
 
 @cache
@@ -43,4 +47,12 @@ INT8_LSTM = Microkernel(
     "arm_dsp/dense_tile",
     Speed(per_output=0),
     speed_on=_speed,
+)
+RECURRENCE = Microkernel(
+    partial(integer_recurrence, pack=partial(_pack, operands=_HALFWORDS)),
+    "1x4",
+    "arm_dsp/dense_tile",
+    Speed(per_output=0),
+    speed_on=partial(of_whole_sums, operands=_HALFWORDS),
+    geometry=Geometry(channels=4, lanes=CHUNK),
 )

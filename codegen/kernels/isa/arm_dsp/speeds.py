@@ -69,9 +69,9 @@ def of_dense(op: Op, speed: Speed, core: Core, unrolls: bool) -> Speed:
     return replace(rates.applied(speed), weight_bytes=0 if operands == INT8 else size)
 
 
-def of_whole_sums(_: Op, speed: Speed, core: Core) -> Speed:
+def of_whole_sums(_: Op, speed: Speed, core: Core, operands: Operands = INT8) -> Speed:
     """Of the dense tile, where the nest takes its sums unscaled. Its channels seldom mix."""
-    return _dense(core, INT8, False, Epilogue((AddBias(),)), True).applied(speed)
+    return _dense(core, operands, False, Epilogue((AddBias(),)), True).applied(speed)
 
 
 @cache

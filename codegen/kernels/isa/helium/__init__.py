@@ -31,6 +31,7 @@ _PRODUCTS = rolled_too(
 MICROKERNELS = (
     *floats.MICROKERNELS,
     recurrent.INT8_LSTM,
+    recurrent.RECURRENCE,
     *_PRODUCTS,
     expanding(_PRODUCTS[0], "thumb/expand_block"),
     Microkernel(

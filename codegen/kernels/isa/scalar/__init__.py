@@ -6,6 +6,7 @@ from functools import partial
 from codegen.kernels import portable
 from codegen.kernels.instruction_set import InstructionSet
 from codegen.kernels.isa.scalar import speeds, tiles
+from codegen.kernels.nests.integer_recurrence import integer_recurrence
 from codegen.kernels.nests.lookup import lookup
 from codegen.kernels.nests.matrix import PLAIN_FLOATS, SHARED_WINDOWS
 from codegen.kernels.nests.microkernel import INTEGER_TYPES, Geometry, Microkernel
@@ -57,6 +58,14 @@ def microkernels(core: Core) -> Iterator[Microkernel]:
             (types,),
             geometry=Geometry(time_steps),
         )
+    _, width = tiles.tile_shape(core.registers, 1, 8)
+    yield Microkernel(
+        partial(integer_recurrence, pack=partial(tiles.pack_halfword_sums, width=width)),
+        "blocked",
+        "scalar/conv_tile",
+        speeds.of_halfword_sums(core, width),
+        geometry=Geometry(channels=width),
+    )
     yield Microkernel(lookup, "", "scalar/look_up_bytes", Speed(per_output=4))
 
 

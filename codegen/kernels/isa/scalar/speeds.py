@@ -68,6 +68,10 @@ def of_lstm(core: Core, is_quantised: bool) -> Speed:
     )
 
 
+def of_halfword_sums(core: Core, width: int) -> Speed:
+    return Speed(_per_mac(core, True, 1, width), 0, 16, fetched_bytes=fetched_bytes(True))
+
+
 def of_plain_loops(kernel: Kernel, core: Core) -> Kernel:
     """Those that multiply and add state their speed on a Cortex-M4."""
     speed = kernel.speed

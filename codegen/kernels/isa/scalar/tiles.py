@@ -1,7 +1,7 @@
 """Layers with weights, in tiles of sums that fill the core's registers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -39,6 +39,8 @@ class ScalarTile:
     weight_zero: int = 0
     # Whether a byte holds two channels' int4 weights.
     is_packed: bool = False
+    # The type of integer inputs, where the tile stores whole sums and so its epilogue names none.
+    values: DType = DType.INT8
 
 
 def tile_shape(registers: int, pixels: int, channels: int) -> tuple[int, int]:
@@ -158,6 +160,13 @@ def pack_whole_sums(matrix: Matrix, core: Core) -> Packing:
     stored: Storage = _as_bytes if core.signed_byte_loads or pixels > 1 else _Unsigned()
     packing = _packed(matrix, matrix.bias, width, stored if is_quantised else np.asarray)
     return packing._replace(pixels=pixels)
+
+
+def pack_halfword_sums(matrix: Matrix, width: int) -> Packing:
+    """For one int16 vector."""
+    packing = _packed(matrix, matrix.bias, width, _as_bytes)
+    assert isinstance(packing.tile, ScalarTile)
+    return packing._replace(tile=replace(packing.tile, values=DType.INT16))
 
 
 def pack_depthwise(op: Op) -> Packing:

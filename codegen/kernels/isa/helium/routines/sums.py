@@ -33,8 +33,9 @@ _MOST_UNROLLED = 4
 def whole_sums(
     core: Core, *, tile: PlainTile, pixels: int, width: int, strides: tuple[int, int], aligned: bool
 ) -> Routine:
-    """tile(in, weights, out, channels, count) multiplies `count` int8 vectors by a matrix.
+    """tile(in, weights, out, channels, count) multiplies `count` vectors by an int8 matrix.
 
+    The vectors are int8, or else int16 with a length that is a multiple of 8.
     Shape: 1 vector by 8 channels. `channels` is a multiple of 8, and neither it nor `count` is 0.
     `strides` are the values from one vector to the next, and from its sums to the next one's.
     Packing: `recurrent._pack`, aligned to a word. It is read up to 15 bytes past the last filter.
@@ -43,28 +44,31 @@ def whole_sums(
     assert (pixels, width) == (1, len(ACCUMULATORS))
     asm, (in_stride, out_stride) = Mve(core), strides
     values, out, channels, first_value, turns_left = R3, R5, R7, R9, R11
-    whole, tail = divmod(tile.length, VECTOR_BYTES)
+    is_wide, lanes = tile.values is DType.INT16, VECTOR_BYTES // tile.values.size
+    whole, tail = divmod(tile.length, lanes)
+    assert not (is_wide and tail)
     turns = whole // 2 if whole > _MOST_UNROLLED else 0
 
     def multiply(size: int) -> None:
-        with asm.predicated(size < VECTOR_BYTES):
-            asm("vldrb.8", Q[0], post_indexed(values, size))
+        with asm.predicated(size < lanes):
+            load = "vldrh.16" if is_wide else "vldrb.8"
+            asm(load, Q[0], post_indexed(values, size * tile.values.size))
         for channel, total in enumerate(ACCUMULATORS):
             weights = Q[1 + channel % 2]
-            asm("vldrb.8", weights, post_indexed(WEIGHTS, size))
-            asm("vmladava.s8", total, Q[0], weights)
+            asm("vldrb.s16" if is_wide else "vldrb.8", weights, post_indexed(WEIGHTS, size))
+            asm("vmladava.s16" if is_wide else "vmladava.s8", total, Q[0], weights)
 
     def one_block() -> None:
         asm("mov", values, first_value)
         asm.take(WEIGHTS, ACCUMULATORS)
         if turns:
             asm.constant(turns_left, turns)
-            with asm.loop(f"Each {2 * VECTOR_BYTES} inputs.", "bne"):
+            with asm.loop(f"Each {2 * lanes} inputs.", "bne"):
                 with asm.repeated(2):
-                    multiply(VECTOR_BYTES)
+                    multiply(lanes)
                 asm("subs", turns_left, 1)
         with asm.repeated(whole - 2 * turns):
-            multiply(VECTOR_BYTES)
+            multiply(lanes)
         if tail:
             multiply(tail)
         asm("stm", Advancing(out), listed(ACCUMULATORS))
@@ -82,12 +86,13 @@ def whole_sums(
             one_block()
             asm("subs", channels, width)
         asm.pop(arguments)
-        asm.add_constant(R0, R0, in_stride, spare=R4)
+        asm.add_constant(R0, R0, in_stride * tile.values.size, spare=R4)
         asm.add_constant(R2, R2, 4 * out_stride, spare=R4)
         asm.count_down(asm.argument(), spare=R4)
     return Routine(
         f"{width} sums in each block, from each of `count` vectors of {tile.length} inputs.",
-        "const int8_t *in, const uint32_t *weights, int32_t *out, int channels, int count",
+        f"const {pointer_to(tile.values, 'in')}, const uint32_t *weights, int32_t *out, "
+        "int channels, int count",
         asm.finish(),
         INTEGER_NEEDS,
     )
