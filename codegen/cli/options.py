@@ -71,6 +71,9 @@ _MODEL_OPTIONS = (
     ),
     click.option("--input-rows", is_flag=True, help="Ask NAME_read_rows for the input's rows."),
     click.option(
+        "--step-cycles", metavar="N", help="Add NAME_step, which runs at most N cycles at a time."
+    ),
+    click.option(
         "--weights",
         type=_one_of(Weights),
         help="With separate, they go to a file that is loaded at run time.  [default: linked]",

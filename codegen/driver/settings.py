@@ -6,7 +6,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypedDict, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    StrictInt,
+    ValidationError,
+)
 
 from codegen.frontend.onnx import is_onnx
 from codegen.harness.inputs.fitting import FileHints
@@ -46,6 +53,7 @@ class Keywords(TypedDict, total=False):
     keep_channels: bool
     arena: Literal["static", "caller", "instance"]
     input_rows: bool
+    step_cycles: int | str
     weights: Literal["linked", "separate"]
     self_test: bool
     package: Sequence[Literal["arduino", "esp-idf", "platformio", "zephyr"]]
@@ -144,6 +152,7 @@ class Settings(_Checked):
     keep_channels: bool = False
     arena: _Word[Arena] = Arena.STATIC
     input_rows: bool = False
+    step_cycles: StrictInt | str | None = None
     weights: _Word[Weights] = Weights.LINKED
     self_test: bool = False
     package: _Several[_Word[Package]] = ()
@@ -180,11 +189,18 @@ class Settings(_Checked):
             channels_last=self.channels_last,
             arena=self.arena,
             input_rows=self.input_rows,
+            step_cycles=None if self.step_cycles is None else _cycles(str(self.step_cycles)),
             weights=self.weights,
             specialises=self.weights is Weights.LINKED,
             self_test=self.self_test,
             packages=tuple(sorted(set(self.package))),
         )
+
+
+def _cycles(text: str) -> int:
+    if not re.fullmatch(r"[1-9]\d{0,17}|[1-9]\d{0,2}([,_]\d{3}){1,5}", text.strip()):
+        raise Refusal(f"--step-cycles {text} is not a count. Write it as in 120000.")
+    return int(text.replace(",", ""))
 
 
 def _ram_size(text: str) -> int:

@@ -8,7 +8,12 @@ from collections.abc import Iterator, Sequence
 
 from codegen.emit.schedule import Indices, Scope, entered
 from codegen.ir.expressions import Value, expr, minimum
-from codegen.plan.schedule import Instalments, SharedIterations, SingleInstalment, SplitIterations
+from codegen.plan.instalments.parts import (
+    Instalments,
+    SharedIterations,
+    SingleInstalment,
+    SplitIterations,
+)
 
 
 def instalment_statements(scope: Scope) -> str:
@@ -44,10 +49,11 @@ def _part(scope: Scope, part: Instalments, number: Value, indices: Indices) -> I
     index = inner[-1]
     match part:
         case SplitIterations():
-            each = part.count // loop.count
-            body = list(_chain(scope, part.parts, expr(f"within_{index}"), inner))
+            each, name = part.count // loop.count, f"within_{index}"
+            within = expr(name) if len(part.parts) > 1 else number % each
+            body = list(_chain(scope, part.parts, within, inner))
             yield from _defined(index, number // each, body)
-            yield from _defined(f"within_{index}", number % each, body)
+            yield from _defined(name, number % each, body)
             yield from body
         case SharedIterations(iterations=1):
             body = list(scope.lines(loop.body, inner))

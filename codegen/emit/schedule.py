@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _LOOP_VARIABLES = "ijklmnpqrstuvw"
 
 # The index of each enclosing loop, outermost first. That of a loop of one iteration is 0.
-_Indices = tuple[Value, ...]
+Indices = tuple[Value, ...]
 
 
 def union_member(dtype: DType) -> str:
@@ -93,7 +93,7 @@ class Scope:
         for node in nodes:
             if has_headings and isinstance(node, Call):
                 lines.append(f"/* {node.step.op.label} */")
-            lines += self._lines([node], ())
+            lines += self.lines([node], ())
         return "\n".join(lines)
 
     def _memory(self, memory: str) -> str:
@@ -103,15 +103,16 @@ class Scope:
             return f"self->{name}."
         return f"{name}->" if arena is Arena.CALLER and memory == MAIN_MEMORY else f"{name}."
 
-    def _lines(self, nodes: Iterable[Node], indices: _Indices) -> Iterator[str]:
+    def lines(self, nodes: Iterable[Node], indices: Indices) -> Iterator[str]:
+        """The statements for some nodes, inside loops with these indices."""
         for node in nodes:
             match node:
                 case Loop():
-                    inner = _entered(indices, [node.count])
-                    yield from _in_loops(inner, [node.count], self._lines(node.body, inner))
+                    inner = entered(indices, [node.count])
+                    yield from _in_loops(inner, [node.count], self.lines(node.body, inner))
                 case Group():
                     yield f"/* {self._heading(node)} */"
-                    yield from self._lines(node.body, indices)
+                    yield from self.lines(node.body, indices)
                 case Copy():
                     yield from self._copy(node, indices)
                 case Wait():
@@ -132,7 +133,7 @@ class Scope:
         slices = self._call_counts[group.steps[0]]
         return f"{first}, in {slices} slices" if slices > 1 else first
 
-    def _pointer(self, access: Access, indices: _Indices, own_strides: Sequence[int] = ()) -> str:
+    def _pointer(self, access: Access, indices: Indices, own_strides: Sequence[int] = ()) -> str:
         """`own_strides` are those of a copy's own loops, which are inside the schedule's."""
         strides = [*(in_buffer for _, in_buffer in access.advances), *own_strides]
         # A complex element is two scalars in the C.
@@ -140,10 +141,10 @@ class Scope:
         offset = _moved(access.placed.origin * scalars, indices, [s * scalars for s in strides])
         return self.address(access.buffer, offset)
 
-    def _copy(self, copy: Copy, indices: _Indices) -> Iterator[str]:
+    def _copy(self, copy: Copy, indices: Indices) -> Iterator[str]:
         length, loops = copy.strided()
         counts = [count for count, _, _ in loops]
-        inner = _entered(indices, counts)
+        inner = entered(indices, counts)
         call = invoke(
             "memmove" if copy.immediate else f"{self.options.name}_copy_start",
             self._pointer(copy.target, inner, [stride for _, _, stride in loops]),
@@ -152,7 +153,7 @@ class Scope:
         )
         return _in_loops(inner, counts, [f"{call};"])
 
-    def _call(self, call: Call, indices: _Indices) -> str:
+    def _call(self, call: Call, indices: Indices) -> str:
         function = self.functions[call.step]
         invocation = invoke(
             function.name,
@@ -168,7 +169,7 @@ class Scope:
             return f"status = first_failure(status, {invocation});"
         return f"{invocation};"
 
-    def _read_rows(self, call: Call, indices: _Indices) -> Value:
+    def _read_rows(self, call: Call, indices: Indices) -> Value:
         (access,), layout = call.accesses, call.step.lowering.layout
         assert isinstance(layout, Rowwise)
         width = layout.output_width
@@ -186,20 +187,20 @@ class Scope:
         return f"{self.options.name.upper()}_{macro}(layer_{call.step.op.label}, {invocation});"
 
 
-def _moved(origin: int, indices: _Indices, strides: Sequence[int]) -> Value:
+def _moved(origin: int, indices: Indices, strides: Sequence[int]) -> Value:
     position: Value = origin
     for index, stride in zip(indices, strides, strict=True):
         position += index * stride
     return position
 
 
-def _entered(indices: _Indices, counts: Sequence[int]) -> _Indices:
+def entered(indices: Indices, counts: Sequence[int]) -> Indices:
     """The indices inside further loops with these counts."""
     variables = zip(_LOOP_VARIABLES[len(indices) :], counts, strict=False)
     return (*indices, *(expr(name) if count > 1 else 0 for name, count in variables))
 
 
-def _in_loops(indices: _Indices, counts: Sequence[int], body: Iterable[str]) -> Iterator[str]:
+def _in_loops(indices: Indices, counts: Sequence[int], body: Iterable[str]) -> Iterator[str]:
     """The body inside the loops that the last of `indices` belong to."""
     own = zip(indices[len(indices) - len(counts) :], counts, strict=True)
     heads = [f"for (int {at} = 0; {at} < {count}; {at}++) {{" for at, count in own if count > 1]

@@ -12,6 +12,7 @@ from codegen.emit.blob import ALIGNMENT, Blob, BlobLayout
 from codegen.emit.environment import render
 from codegen.emit.functions import Functions
 from codegen.emit.graphs import regions
+from codegen.emit.instalments import instalment_statements
 from codegen.emit.schedule import union_member
 from codegen.emit.stack import stack_bytes
 from codegen.emit.syntax import scalars
@@ -35,6 +36,8 @@ _STAMP, _CODE_STAMP = "@DIGEST@", "@CODE@"
 # that writes the same code takes the same blobs. Blobs in the field hold digests of this value.
 _VERSION_IN_DIGESTS = "0.1.0"
 _IN_BLOB = "blob->"
+# Bytes of stack for a `NAME_run` that only calls `NAME_step` in a loop.
+_STEPPING_LOOP_STACK = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +132,7 @@ def render_sources(
     members = ((buffer.name, array.values) for buffer, array in constants.items())
     numbers = (*_scalings(graph), *functions.numbers.items())
     layout = BlobLayout.of((*numbers, *members)) if is_separate else None
+    calls_vendor = any(s.backend in known and known[s.backend].library for s in plan.all_steps)
     context = {
         "layout": layout,
         "blob_alignment": ALIGNMENT,
@@ -158,6 +162,8 @@ def render_sources(
         "graph": graph,
         "plan": plan,
         "scope": scope,
+        "statements": instalment_statements(scope) if plan.instalments else scope.statements(),
+        "has_foreign_statuses": calls_vendor or any(s.backend == PLUGIN for s in plan.all_steps),
         "distinct_functions": distinct_functions,
         "helpers": helpers.sources,
         "arrays": arrays,
@@ -179,9 +185,10 @@ def render_sources(
         templates[f"{name}_graphs.cpp"] = "graphs.cpp"
     texts = {file: render(f"files/{stem}.j2", **context) for file, stem in templates.items()}
     code = texts[f"{name}_private.h"] + texts[f"{name}.c"]
-    calls_vendor = any(s.backend in known and known[s.backend].library for s in plan.all_steps)
     frames = {symbol: routine.stack_bytes for symbol, routine in helpers.routines.items()}
-    stack = stack_bytes(code, f"{name}_run", options.target, calls_vendor, frames)
+    entry = f"{name}_step" if plan.instalments else f"{name}_run"
+    stack = stack_bytes(code, entry, options.target, calls_vendor, frames)
+    stack += _STEPPING_LOOP_STACK * bool(plan.instalments)
     texts = {f"{name}.h": render("files/api.h.j2", stack_bytes=stack, **context), **texts}
     digest, own = _digest("".join(texts.values())), _digest(texts[f"{name}.c"])[:8].upper()
     sources = {

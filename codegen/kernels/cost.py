@@ -33,14 +33,14 @@ def work(step: Candidate) -> float:
     return step.macs * per_mac + inputs * speed.per_input + op.output.count * speed.per_output
 
 
-def cycles_of(step: Candidate, calls: Calls, flash: Memory) -> float:
-    """With the waits for its code, and none for its weights."""
+def cycles_of(step: Candidate, calls: Calls, flash: Memory, part: float = 1) -> float:
+    """With the waits for its code, and none for its weights. The calls do `part` of the layer."""
     speed = step.kernel.speed
     lone = sum(count * (pixels % speed.tile) for count, pixels in calls)
     share = lone / max(sum(count * pixels for count, pixels in calls), 1)
     per_call = speed.per_call + min(speed.fetched_bytes, flash.code_cache) * flash.price
     return (
-        work(step) * (1 + share * speed.leftover)
+        part * work(step) * (1 + share * speed.leftover)
         + sum(count for count, _ in calls) * per_call
         + _parts(calls, speed.panel) * speed.per_panel
     )

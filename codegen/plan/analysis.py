@@ -8,6 +8,7 @@ from codegen.ir import Graph
 from codegen.kernels.backend import Backend
 from codegen.kernels.choice import Choice
 from codegen.plan.check.checker import check_plan, check_sizes
+from codegen.plan.instalments.dividing import in_instalments
 from codegen.plan.memory.alignment import library_obstacles
 from codegen.plan.planner import Planner
 from codegen.plan.rows import with_row_reader
@@ -52,11 +53,13 @@ def plan_memory(analysis: Analysis, tilings: Mapping[str, Tiling] | None = None)
     """`tilings` takes the place of the search, so that tests can try any slices."""
     progress.now("Planning memory")
     plan = analysis.planner.sliced(tilings) if tilings else analysis.planner.plan()
+    bodies = {index: tuple(b.plan for b in parts) for index, parts in analysis.bodies.items()}
+    plan = replace(plan, bodies=bodies)
+    if analysis.options.step_cycles is not None:
+        plan = in_instalments(plan, analysis.options.target, analysis.options.step_cycles)
     check_plan(plan, analysis.graph, analysis.options.keep_io)
     if not tilings:
         check_sizes(plan, analysis.options.target)
-    bodies = {index: tuple(b.plan for b in parts) for index, parts in analysis.bodies.items()}
-    plan = replace(plan, bodies=bodies)
     libraries = [backend.name for backend in analysis.backends if backend.library]
     if obstacles := list(library_obstacles(plan, analysis.options.target, libraries)):
         raise UnsupportedModel(obstacles)

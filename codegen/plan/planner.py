@@ -167,7 +167,8 @@ class Planner:
         return Frontier(search, shortfalls, self._options)
 
     def _edges_of(self, offers: tuple[Offer, ...], all_runs: bool) -> Edges:
-        usage = Usage(self._graph, list(map(leanest, offers)), self._options.keep_io)
+        keep_io, is_stepped = self._options.keep_io, self._options.step_cycles is not None
+        usage = Usage(self._graph, list(map(leanest, offers)), keep_io, is_stepped)
         forms = [LayerForms(offer, usage.storage, self._target.flash) for offer in offers]
         widest = (tensor.dtype.scalar.size for tensor in usage.tensors.values())
         return Edges(usage, forms, max([self._target.ram.alignment, *widest]), all_runs)

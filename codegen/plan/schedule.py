@@ -5,15 +5,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from codegen.ir import Array, DType
-from codegen.ir.geometry import Region
+from codegen.ir.geometry import Region, Tile
 from codegen.kernels.choice import Candidate
 from codegen.kernels.protocol import Constant
+from codegen.ops.sequential.control import known_turns
 from codegen.target import FLASH, KEPT_MEMORY, MAIN_MEMORY
+
+if TYPE_CHECKING:
+    from codegen.plan.instalments.parts import Instalments
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +123,8 @@ class Call:
     step: Candidate
     accesses: tuple[Access, ...]
     arguments: Mapping[str, int]
+    # The part of the output that it computes. In a loop, this is the first iteration's.
+    tile: Tile
 
 
 @dataclass(frozen=True)
@@ -248,6 +254,31 @@ class Plan:
     bodies: Mapping[int, tuple["Plan", ...]] = field(default_factory=dict)
     # The search's estimate for one run, without the bodies.
     cycles: int = 0
+    # Under --step-cycles: how a run is divided, and the estimated cycles of its longest instalment.
+    instalments: tuple["Instalments", ...] = ()
+    longest_instalment: int = 0
+
+    @property
+    def instalment_count(self) -> int:
+        return sum(part.count for part in self.instalments)
+
+    @property
+    def total_cycles(self) -> int:
+        return self.cycles + sum(self.body_cycles.values())
+
+    @cached_property
+    def body_cycles(self) -> dict[int, int]:
+        """By a layer's index: the estimate for its dearer branch, or for all turns of its loop.
+
+        A loop whose count is not known is taken to turn once.
+        """
+        cycles = {}
+        for op in (step.op for step in self.schedule.steps if step.op.index in self.bodies):
+            turns = known_turns(op) if op.kind == "WHILE" else None
+            cycles[op.index] = max(body.total_cycles for body in self.bodies[op.index]) * (
+                turns or 1
+            )
+        return cycles
 
     @property
     def schedules(self) -> list[Schedule]:

@@ -12,7 +12,7 @@ from codegen.ir import Op, Tensor
 from codegen.kernels.choice import Candidate
 from codegen.kernels.cost import whole_layer
 from codegen.ops import operator_of
-from codegen.ops.sequential.control import REGION, known_turns
+from codegen.ops.sequential.control import REGION
 from codegen.plan.analysis import Analysis
 from codegen.plan.schedule import Buffer, Plan
 from codegen.report.likely_state import likely_state
@@ -49,23 +49,18 @@ def model_report(analysis: Analysis, plan: Plan) -> Report:
 
 
 def estimate(target: Target, plan: Plan) -> Report:
-    cycles = _cycles(plan)
+    cycles = plan.total_cycles
     clock = {"clock": target.clock} if target.clock else {}
-    return {"estimated_cycles": cycles, **clock, **milliseconds(target, cycles, "estimated_")}
+    report = {"estimated_cycles": cycles, **clock, **milliseconds(target, cycles, "estimated_")}
+    if plan.instalments:
+        report["instalments"] = plan.instalment_count
+        report["estimated_longest_instalment"] = plan.longest_instalment
+    return report
 
 
 def milliseconds(target: Target, cycles: int, prefix: str = "") -> Report:
     """Nothing, if there is no clock."""
     return {f"{prefix}milliseconds": round(1000 * cycles / target.clock, 6)} if target.clock else {}
-
-
-def _cycles(plan: Plan) -> int:
-    """With each dearer branch, and one turn of a loop whose count is not known."""
-    total = plan.cycles
-    for op in (step.op for step in plan.schedule.steps if step.op.index in plan.bodies):
-        turns = known_turns(op) if op.kind == "WHILE" else None
-        total += max(map(_cycles, plan.bodies[op.index])) * (turns or 1)
-    return total
 
 
 def _library_note(analysis: Analysis, plan: Plan) -> Report:
@@ -149,6 +144,7 @@ def _heading(analysis: Analysis) -> Report:
         "keep_io": options.keep_io,
         "arena": str(options.arena),
         "input_rows": options.input_rows,
+        **({"step_cycles": options.step_cycles} if options.step_cycles else {}),
         **({"state": dict(options.state)} if options.state else {}),
         "optimize": str(options.goal),
         "inputs": list(map(tensor_report, analysis.graph.inputs)),

@@ -89,6 +89,7 @@ def bench_report(build: Build, result: Benchmark) -> Report:
         **timing(time if isinstance(time, Time) else None),
         "timing": _MODELLED if isinstance(time, Time) else f"There is no cycle count: {time}.",
         **estimate(target, build.plan),
+        **({"longest_instalment": result.longest_instalment} if build.plan.instalments else {}),
         "instructions": result.instructions,
         "macs": sum(layer["macs"] for layer in layers),
         "flash_bytes": result.flash_bytes,

@@ -62,6 +62,9 @@ def _time(report: Report, key: str) -> str:
 def _estimate(report: Report) -> None:
     cycles, time = report["estimated_cycles"], _time(report, "estimated_milliseconds")
     say(f"Estimate   {cycles:>12,} cycles{time}, from a model and not from silicon")
+    if "instalments" in report:
+        longest = report["estimated_longest_instalment"]
+        say(f"  longest  {longest:>12,} cycles, of {report['instalments']:,} instalments")
 
 
 def _totals(report: Report) -> None:
@@ -292,6 +295,9 @@ def show_benchmark(report: Report) -> None:
     if is_timed:
         say(f"Cycles     {report['cycles']:>12,}{_time(report, 'milliseconds')}", "bold")
         say(f"  stalled  {report['stall_cycles']:>12,}")
+        if "instalments" in report:
+            longest = report["longest_instalment"]
+            say(f"  longest  {longest:>12,}, of {report['instalments']:,} instalments")
     else:
         _estimate(report)
     say(f"Instructions {report['instructions']:>10,}", None if is_timed else "bold")

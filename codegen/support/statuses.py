@@ -7,13 +7,14 @@ _PREFIXES_IN_USE = frozenset({"F", "R", "W", "X", "Z", "S", "E", "ESP", "HAL"})
 
 
 class Status(IntEnum):
-    """Users' firmware holds these numbers, so none may change. 5 is reserved for "more to do"."""
+    """Users' firmware holds these numbers, so none may change."""
 
     OK = 0
     BAD_VALUE = 1
     VENDOR_ERROR = 2
     NOT_READY = 3
     BAD_WEIGHTS = 4
+    MORE = 5
     VENDOR_MISMATCH = -1
 
     @property
@@ -27,6 +28,7 @@ _MEANINGS = {
     Status.VENDOR_ERROR: "ACL or TIM-VX reported an error",
     Status.NOT_READY: "the model was run before it was given its arena or its weights",
     Status.BAD_WEIGHTS: "the blob is misaligned, cut short, damaged or made for other code",
+    Status.MORE: "a stepped run has more to do",
     Status.VENDOR_MISMATCH: "the build of CMSIS-NN does not suit this C",
 }
 

@@ -59,6 +59,8 @@ class Options:
     arena: Arena = Arena.STATIC
     # Whether a run asks the user for the rows of input 0 as it needs them.
     input_rows: bool = False
+    # The most estimated cycles in one call of `NAME_step`, if the C is to have that function.
+    step_cycles: int | None = None
     weights: Weights = Weights.LINKED
     # Extras in the output folder. These do not change the model's C.
     self_test: bool = False
@@ -69,5 +71,5 @@ class Options:
         memories = {MAIN_MEMORY: Memory(), FLASH: self.target.flash}
         target = self.target.model_copy(update={"memories": memories})
         goal = self.goal if self.ram is None else Goal.RAM
-        whole = replace(self, ram=None, arena=Arena.STATIC, input_rows=False)
+        whole = replace(self, ram=None, arena=Arena.STATIC, input_rows=False, step_cycles=None)
         return replace(whole, target=target, keep_io=keep_io, goal=goal)

@@ -125,7 +125,12 @@ class Machine:
                 self.engine.mem_write(self._call(f"input_{position}"), value.tobytes())
         places = [self._call(f"output_{position}") for position in range(len(graph.outputs))]
         counter = self._counter(2 * calls)
-        self._call("run")
+        ends = [0]
+        for _ in range(self._build.plan.instalment_count):
+            self._call("step")
+            ends.append(counter.cycles)
+        if not self._build.plan.instalments:
+            self._call("run")
         marks = np.array(counter.marks[: 4 * calls], np.int64).reshape(-1, 2, 2)
         return TimedRun(
             Time(counter.cycles, counter.stalls),
@@ -134,6 +139,7 @@ class Machine:
                 bytes(self.engine.mem_read(place, tensor.nbytes))
                 for place, tensor in zip(places, graph.outputs, strict=True)
             ],
+            np.diff(ends).tolist(),
         )
 
     @property

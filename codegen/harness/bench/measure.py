@@ -21,6 +21,8 @@ from codegen.target.options import Arena
 
 _COUNTER_PERIOD = 2**32
 _POINTER_BYTES = 4
+# Of the two ints in which an instance keeps its place in a stepped run.
+_PROGRESS_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Benchmark:
     # By the cycle model, or else why there is no such count.
     time: Time | str
     layer_times: Mapping[Candidate, Time]
+    # The most cycles in one call of `NAME_step`, if there is one and cycles were counted.
+    longest_instalment: int | None = None
 
 
 def bench(build: Build, by_layer: bool = True) -> Benchmark:
@@ -51,7 +55,9 @@ def bench(build: Build, by_layer: bool = True) -> Benchmark:
         fine, coarse = _run_twice(space, space.link_plain(), case, 0)
         alone = space.folder / space.link_alone()
         flash, ram = _image_sizes(alone)
-        time = _why_untimed(target) or _timed(build, alone, case, fine).total
+        timed = _why_untimed(target) or _timed(build, alone, case, fine)
+        time = timed if isinstance(timed, str) else timed.total
+        longest = None if isinstance(timed, str) else max(timed.instalments, default=None)
         layers: Mapping[Candidate, int] = {}
         times: dict[Candidate, Time] = {}
         if by_layer:
@@ -68,7 +74,10 @@ def bench(build: Build, by_layer: bool = True) -> Benchmark:
         ram += build.plan.sizes[MAIN_MEMORY]
     if build.options.arena is Arena.INSTANCE and build.blob:
         ram += _POINTER_BYTES
-    return Benchmark(total - empty, flash, ram, fine.measured.stack_bytes, layers, time, times)
+    if build.options.arena is Arena.INSTANCE and build.plan.instalments:
+        ram += _PROGRESS_BYTES
+    stack = fine.measured.stack_bytes
+    return Benchmark(total - empty, flash, ram, stack, layers, time, times, longest)
 
 
 def _why_untimed(target: Target) -> str:

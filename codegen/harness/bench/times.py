@@ -20,3 +20,5 @@ class TimedRun:
     # Of each call, if the image has the hooks of `timing.c`.
     calls: list[Time]
     outputs: list[bytes]
+    # The cycles of each call of `NAME_step`, if the model has that.
+    instalments: list[int]

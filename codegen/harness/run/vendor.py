@@ -32,7 +32,7 @@ class Vendor:
         """A run's status, and what it means."""
         if status in self.statuses:
             return f"{status}. {self.statuses[status]}"
-        if status not in set(Status):
+        if status not in set(Status) - {Status.MORE}:
             return f"{status}, which is a status of {self.title or 'a plug-in'}"
         # A C library's statuses are passed on, and their numbers may be the same as ours.
         passed_on = f", or a call to {self.title} failed" if self.title and not self.is_cpp else ""

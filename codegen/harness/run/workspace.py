@@ -123,6 +123,7 @@ class Workspace:
             *(f"input_{i}" for i in range(len(self._row_sources), len(graph.inputs))),
             *(f"output_{i}" for i in range(len(graph.outputs))),
             "reset",
+            *["step"] * bool(self._build.plan.instalments),
             *["bind"] * (self._build.options.arena is Arena.CALLER),
             *["init"] * (self._build.options.arena is Arena.INSTANCE),
             *["load_weights"] * bool(self._build.blob),

@@ -64,7 +64,7 @@ def make_call(step: Candidate, tile: Tile, operands: Mapping[str, Access]) -> Ca
     for name in step.tensors:
         arguments[f"{name}_row_stride"] = operands[name].placed.row_stride
         arguments[f"{name}_pixel_stride"] = operands[name].placed.pixel_stride
-    return Call(step, tuple(operands.values()), arguments)
+    return Call(step, tuple(operands.values()), arguments, tile)
 
 
 def _stored(constant: Constant, step: Candidate, channel_parts: Sequence[range]) -> Constant:

@@ -84,7 +84,9 @@ class CallCutter:
     def _priced_ways(self, call: Call, most_slices: int) -> Iterator[_Way]:
         tile = call.tile
         for sizes in _possible_sizes(call):
-            lengths = [_lengths(len(part), size) for part, size in zip(tile[1:], sizes, strict=True)]
+            lengths = [
+                _lengths(len(part), size) for part, size in zip(tile[1:], sizes, strict=True)
+            ]
             if (slices := math.prod(own.total() for own in lengths)) > most_slices:
                 continue
             total = longest = 0

@@ -6,20 +6,14 @@ from dataclasses import replace
 
 from codegen.ops.sequential.control import known_turns
 from codegen.plan.instalments.cutting import CallCutter
-from codegen.plan.instalments.pricing import Pricer
-from codegen.plan.schedule import (
-    Call,
-    Copy,
-    Group,
+from codegen.plan.instalments.parts import (
     Instalments,
-    Loop,
-    Node,
-    Plan,
     SharedIterations,
     SingleInstalment,
     SplitIterations,
-    leaves,
 )
+from codegen.plan.instalments.pricing import Pricer
+from codegen.plan.schedule import Call, Copy, Group, Loop, Node, Plan, leaves
 from codegen.support.errors import Obstacle, UnsupportedModel
 from codegen.target import Target
 

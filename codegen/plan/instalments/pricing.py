@@ -22,22 +22,22 @@ class Pricer:
     def of_slice(self, call: Call, tile: Tile) -> int:
         """If the call computed only this tile, with its operands in the same memories."""
         step, flash = call.step, self._target.flash
-        *image, channels = (
-            len(part) / len(whole)
-            for part, whole in zip(tile, step.lowering.layout.whole, strict=True)
-        )
+        axes = list(zip(tile, step.lowering.layout.whole, strict=True))
+        *image, channels = (len(part) / len(whole) for part, whole in axes)
         share, calls = math.prod(image) * channels, [(1, len(tile.rows) * len(tile.columns))]
         # A slice of some channels still makes each of its windows ready.
         cycles = cycles_of(step, calls, flash, share)
         cycles += readying_cycles(step) * math.prod(image) * (1 - channels)
-        regions, types = operand_regions(step.lowering, tile), operand_types(step)
+        # Slices of one size get one price wherever they lie, so any stands for the others.
+        first = Tile(*(whole[: len(part)] for part, whole in axes))
+        regions, types = operand_regions(step.lowering, first), operand_types(step)
         for name, price in self._prices(call).items():
             if name == MAC_OPERANDS[1]:
                 touched = weight_traffic(step, calls, flash) * channels
             else:
                 touched = bytes_touched(step, name, 0, flash) * share
             cycles += price * max(touched, regions[name].count * types[name].size)
-        return math.ceil(cycles) + self._plan.cycles_in_bodies(step.op)
+        return math.ceil(cycles) + self._plan.body_cycles.get(step.op.index, 0)
 
     def _of_node(self, node: Node) -> int:
         match node:
@@ -51,7 +51,8 @@ class Pricer:
                 # An instalment waits for its copies, so none is taken to hide behind a call.
                 price = max(self._price(access.buffer.memory) for access in node.accesses)
                 size = node.source.region.count * node.source.dtype.size
-                return math.ceil(copy_cycles(size, price, math.prod(n for n, *_ in node.strided()[1])))
+                copies = math.prod(count for count, _, _ in node.strided()[1])
+                return math.ceil(copy_cycles(size, price, copies))
         return 0
 
     def _prices(self, call: Call) -> Mapping[str, float]:
@@ -59,4 +60,3 @@ class Pricer:
 
     def _price(self, memory: str) -> float:
         return self._target.memories.get(memory, self._target.ram).price
-

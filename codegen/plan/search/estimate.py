@@ -135,11 +135,16 @@ def slicing_cycles(
     """The cycles that it adds to cut each image into `parts`, and each part into `channels`."""
     whole, cut = ([(n, math.ceil(step.pixels / n))] for n in (batches, batches * parts))
     ragged = max(cycles_of(step, cut, flash) - cycles_of(step, whole, flash), 0)
-    again = batches * parts * step.kernel.speed.per_call
+    again = batches * parts * step.kernel.speed.per_call + readying_cycles(step)
+    return ragged + (channels - 1) * again
+
+
+def readying_cycles(step: Candidate) -> float:
+    """The cycles for bringing every window into scratch, which each slice of channels repeats."""
     layout = step.lowering.layout
     if step.lowering.scratch and isinstance(layout, Window) and layout.groups == 1:
-        again += _READYING * step.macs / layout.out_channels
-    return ragged + (channels - 1) * again
+        return _READYING * step.macs / layout.out_channels
+    return 0
 
 
 def slide_cycles(reading: BandInput, height: int) -> float:

@@ -12,7 +12,7 @@ from codegen.kernels.choice import Candidate
 from codegen.kernels.cost import Cost, work
 from codegen.kernels.protocol import MAC_OPERANDS, OUTPUT
 from codegen.plan.search.estimate import MAIN_WEIGHT, Banks, copy_cycles, slicing_cycles
-from codegen.plan.slices.tiling import Footprints, Tiling, channel_block, operand_types
+from codegen.plan.slices.tiling import Footprints, Tiling, channel_block, operand_types, slice_sizes
 from codegen.support import limits
 
 
@@ -153,7 +153,7 @@ class StagingSearch:
         if all(self._whole[name].moved_bytes == 0 for name in mode.staged):
             yield from filter(None, [fitted(Tiling())])
             return
-        for blocks in _slice_sizes(math.ceil(len(whole.channels) / block)):
+        for blocks in slice_sizes(math.ceil(len(whole.channels) / block)):
             channels = blocks * block
             slices = math.ceil(len(whole.channels) / channels)
             allowed = limits.SLICES // slices
@@ -222,21 +222,12 @@ class StagingSearch:
         return cycles - min(overlapped / 2, self._work)
 
 
-def _slice_sizes(count: int) -> Iterator[int]:
-    """The sizes that cut `count` into ever more parts, each as even as it can be."""
-    size = count
-    while size > 1:
-        yield size
-        size = math.ceil(count / math.ceil(count / (size - 1)))
-    yield 1
-
-
 def _most(count: int, most_parts: int, fitted: Callable[[int], Option | None]) -> Option | None:
     return fitted(math.ceil(count / most_parts))
 
 
 def _fewest(count: int, most_parts: int, fitted: Callable[[int], Option | None]) -> Option | None:
-    """The largest of `_slice_sizes` that fits. Few parts are tried first, being cheap to judge."""
+    """The largest of `slice_sizes` that fits. Few parts are tried first, being cheap to judge."""
     parts = range(1, min(count, most_parts) + 1)
 
     def attempt(index: int) -> Option | None:

@@ -1,6 +1,7 @@
 """How a layer is cut into slices, and what each operand then costs."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -45,6 +46,15 @@ def split(lowering: Lowering, axis: int, size: int | None) -> list[range]:
     block = channel_block(lowering) if axis == CHANNELS else 1
     size = math.ceil((size or len(extent)) / block) * block
     return [extent[start : start + size] for start in range(0, len(extent), size)]
+
+
+def slice_sizes(count: int) -> Iterator[int]:
+    """The sizes that cut `count` into ever more parts, each as even as it can be."""
+    size = count
+    while size > 1:
+        yield size
+        size = math.ceil(count / math.ceil(count / (size - 1)))
+    yield 1
 
 
 def along(tile: Tile, axis: int, part: range) -> Tile:

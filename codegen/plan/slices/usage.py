@@ -12,8 +12,14 @@ from codegen.plan.rows import reads_rows
 class Usage:
     """Tensors are known here by their owner's id, and times count layers."""
 
-    def __init__(self, graph: Graph, steps: Sequence[Candidate], keep_io: bool) -> None:
-        """Any form of a layer will do in `steps`, since all of them use the same tensors."""
+    def __init__(
+        self, graph: Graph, steps: Sequence[Candidate], keep_io: bool, is_cut_later: bool = False
+    ) -> None:
+        """Any form of a layer will do in `steps`, since all of them use the same tensors.
+
+        `is_cut_later` says that any call may be cut into slices once its buffers are placed.
+        """
+        self._is_cut_later = is_cut_later
         self.graph, self.steps, self.keep_io = graph, steps, keep_io
         self.storage = storage = Storage(graph)
         self.operands = [
@@ -62,7 +68,7 @@ class Usage:
         """An input that the output can lie exactly on top of, if `step` runs the layer."""
         operands = {name: self.storage.owner(tensor).id for name, tensor in step.tensors.items()}
         kind = step.op.output.dtype
-        if is_cut and step.lowering.in_place_whole:
+        if (is_cut or self._is_cut_later) and step.lowering.in_place_whole:
             return None
 
         def allows(name: str) -> bool:
