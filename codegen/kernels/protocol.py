@@ -95,6 +95,8 @@ class Speed:
     # Pixels that are made ready together, and then take each block of weights in turn.
     panel: int = 0
     per_panel: float = 0
+    # The part of that which prepares weights. A slice of some channels pays only for its own.
+    per_panel_for_weights: float = 0
     # Of weights that each tile of a panel reads again, unless a cache holds them.
     block_bytes: int = 0
     # Of the packed weights, if that is not the model's own size.
@@ -107,7 +109,8 @@ class Speed:
 
     def scaled(self, factor: float) -> "Speed":
         """On a core that takes `factor` times the cycles for the same work."""
-        names = ("per_mac", "per_input", "per_output", "per_call", "per_panel")
+        names = ["per_mac", "per_input", "per_output", "per_call"]
+        names += ["per_panel", "per_panel_for_weights"]
         return replace(self, **{name: factor * getattr(self, name) for name in names})
 
 

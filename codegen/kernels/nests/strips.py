@@ -225,6 +225,7 @@ def winograd(micro: Microkernel) -> Iterator[Kernel]:
                     tile=tile.pixels * _OUTPUTS if waste == 1 else 1,
                     panel=rows * min(segments * _OUTPUTS, window.columns.outputs),
                     per_panel=speed.per_panel + (window.rows.reach - 1) * per_row,
+                    per_panel_for_weights=speed.per_panel,
                     spare_bytes=size(window, rows, segments),
                 )
                 yield Form(own, partial(lower, rows=rows, segments=segments))

@@ -120,6 +120,7 @@ def product(micro: Microkernel, block_bytes: Callable[[Op], int] = lambda _: 0) 
                 copying = blocks * (cycles.copy_block + cycles.copy_word * own.block_bytes / 4)
                 own = replace(own, spare_bytes=own.spare_bytes + own.block_bytes, block_bytes=0)
                 own = replace(own, per_panel=own.per_panel + copying, per_mac_from_flash=0)
+                own = replace(own, per_panel_for_weights=copying)
                 yield Form(own, partial(lower, tiles=tiles, copies=True))
 
     def lower(op: Op, tiles: int = 1, copies: bool = False) -> Lowering:

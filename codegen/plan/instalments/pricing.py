@@ -24,10 +24,13 @@ class Pricer:
         step, flash = call.step, self._target.flash
         axes = list(zip(tile, step.lowering.layout.whole, strict=True))
         *image, channels = (len(part) / len(whole) for part, whole in axes)
-        share, calls = math.prod(image) * channels, [(1, len(tile.rows) * len(tile.columns))]
-        # A slice of some channels still makes each of its windows ready.
+        pixels, speed = len(tile.rows) * len(tile.columns), step.kernel.speed
+        share, calls = math.prod(image) * channels, [(1, pixels)]
         cycles = cycles_of(step, calls, flash, share)
-        cycles += readying_cycles(step) * math.prod(image) * (1 - channels)
+        # A slice of some channels makes all of its windows ready, but only its own weights.
+        panels = math.ceil(pixels / speed.panel) if speed.panel else 0
+        cycles += (1 - channels) * readying_cycles(step) * math.prod(image)
+        cycles -= (1 - channels) * panels * speed.per_panel_for_weights
         # Slices of one size get one price wherever they lie, so any stands for the others.
         first = Tile(*(whole[: len(part)] for part, whole in axes))
         regions, types = operand_regions(step.lowering, first), operand_types(step)
