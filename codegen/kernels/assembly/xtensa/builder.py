@@ -14,7 +14,7 @@ from codegen.kernels.assembly.xtensa.encoding import (
     shortened,
     size_of,
 )
-from codegen.kernels.assembly.xtensa.operands import SP
+from codegen.kernels.assembly.xtensa.operands import SP, CountedLabel
 
 # What every routine `needs`.
 ASSEMBLY = "xtensa/assembly"
@@ -73,9 +73,10 @@ class Xtensa(AssemblyBuilder):
         if times in (0, 1):
             self.extend(body * (times or 0))
             return
+        top, end = self.label(remark), self.label()
         if times:
             self.constant(counter, times)
-        top, end = self.label(remark), self.label()
+            top = CountedLabel(top.number, remark, times)
         instructions = [shortened(own) for own in body if isinstance(own, Instruction)]
         is_innermost = all(own.mnemonic != LOOP_END for own in instructions)
         branches = sum(own.target is not None for own in instructions)
@@ -91,9 +92,10 @@ class Xtensa(AssemblyBuilder):
             return
         if may_be_zero:
             self("beqz", counter, end)
-        with self.loop(remark, "bnez", counter):
-            self("addi", counter, counter, -1)
-            self.extend(body)
+        self.place(top)
+        self("addi", counter, counter, -1)
+        self.extend(body)
+        self("bnez", counter, top)
         if may_be_zero:
             self.place(end)
 

@@ -1,4 +1,4 @@
-"""Spells and sizes Xtensa instructions, and lays a function out so that no assembler need change it.
+"""Spells and sizes Xtensa instructions, and lays a function out in its final form.
 
 GNU's assembler would shorten instructions, lengthen branches and align loops by itself, and LLVM's
 does none of that. `laid_out` does all three, so both give the same bytes.

@@ -58,12 +58,8 @@ def _step(unit: int, *bits: int) -> Field:
 
 _A4, _A8, _A12 = (Field("a", tuple(range(low, low + 4))) for low in (4, 8, 12))
 _STEP_BITS = (8, 9, 10, 11, 12, 13, 14)
-# In instructions of 3 bytes: the result, and the two sources.
+# A result, two sources, and the vectors that start at bits 4 and 12.
 _QZ, _QX, _QY, _Q4, _Q12 = _q(15, 20, 21), _q(8, 9, 10), _q(11, 12, 14), _q(4, 5, 6), _q(12, 13, 14)
-# In those of 4 bytes: the vector that is loaded or stored, the result, and the two sources.
-_LOADED, _STORED, _RESULT = _q(19, 24, 25), _q(20, 21, 22), _q(16, 17, 18)
-_SOURCES = (_q(14, 15, 0), _q(23, 12, 13))
-_FUSED_STEP = _step(16, 8, 9, 10, 11, 26, 27)
 
 # Instructions that have the same fields, and the word of each.
 _FORMATS: dict[tuple[Field, ...], dict[str, int]] = {
@@ -84,6 +80,52 @@ _FORMATS: dict[tuple[Field, ...], dict[str, int]] = {
         "ee.vld.128.ip": 0x830004,
         "ee.vst.128.ip": 0x8A0004,
         "ee.ld.128.usar.ip": 0x810004,
+    },
+    (_QZ, _A4, _step(8, *_STEP_BITS, 22)): {
+        "ee.vld.l.64.ip": 0x890004,
+        "ee.vld.h.64.ip": 0x880004,
+        "ee.vst.l.64.ip": 0x840004,
+        "ee.vst.h.64.ip": 0x8B0004,
+    },
+    (_A4, _step(16, *_STEP_BITS, 22)): {
+        "ee.st.qacc_l.l.128.ip": 0x0C0004,
+        "ee.st.qacc_h.l.128.ip": 0x0D0004,
+    },
+    (_A4, _step(4, *_STEP_BITS, 22)): {
+        "ee.st.qacc_l.h.32.ip": 0x1D0004,
+        "ee.st.qacc_h.h.32.ip": 0x120004,
+    },
+    (_QZ, _A4): {"ee.vldbc.8": 0xCD3B04, "ee.vldbc.16": 0xCD7304},
+    (_QZ, _A4, Field("", (10, 11))): {"ee.movi.32.a": 0xCD7104, "ee.movi.32.q": 0xCD3204},
+    (_QZ, _A4, Field("", (10,))): {"ee.srcmb.s16.qacc": 0xCD7204},
+    (_Q12, _QZ): {
+        "ee.vzip.8": 0xCC03D4,
+        "ee.vzip.32": 0xCC03C4,
+        "ee.vunzip.8": 0xCC03A4,
+        "ee.vunzip.16": 0xCC0384,
+    },
+    (_Q4, _Q12, _QZ): {"ee.src.q": 0xCC0304},
+    (_QZ, _q(4, 6, 7), _q(5, 10, 11)): {"ee.andq": 0xCD3004, "ee.xorq": 0xCD3104},
+    (_QZ, _QX, _QY): {
+        "ee.vadds.s16": 0x8E0064,
+        "ee.vmin.s8": 0x8E2074,
+        "ee.vmin.s16": 0x8E2054,
+        "ee.vmax.s8": 0x8E2044,
+        "ee.vmax.s16": 0x8E2024,
+        "ee.vcmp.lt.s8": 0x8E2014,
+        "ee.vcmp.gt.s16": 0x8E00C4,
+        "ee.vcmp.gt.s32": 0x8E00D4,
+    },
+    (_QX, _QY): {
+        "ee.vmulas.s8.accx": 0x1A00C4,
+        "ee.vmulas.s8.qacc": 0x1A20C4,
+        "ee.vmulas.s16.qacc": 0x1A2084,
+    },
+    (_QX, _QY, Field("", _QZ.bits)): {"ee.vsmulas.s16.qacc": 0x8E20C4},
+    (_q(19, 24, 25), _A4, _step(16, 8, 9, 10, 11, 26, 27), _q(14, 15, 0), _q(23, 12, 13)): {
+        "ee.vmulas.s8.accx.ld.ip": 0xF002000E,
+        "ee.vmulas.s8.qacc.ld.ip": 0xF003000E,
+        "ee.vmulas.s16.qacc.ld.ip": 0xF001000E,
     },
 }
 

@@ -1,6 +1,8 @@
 """Xtensa's registers. Every other operand is a number, a label or a slot of the frame."""
 
-from codegen.kernels.assembly.records import Register
+from dataclasses import dataclass
+
+from codegen.kernels.assembly.records import Label, Register
 
 # a0 holds the return address and a1 the stack pointer. A function may change all the others, and
 # finds its first six arguments in a2 to a7.
@@ -10,3 +12,10 @@ SP, A2, A3, A4, A5, A6, A7, A8, A9, A10, A11, A12, A13, A14, A15 = A[1:]
 M = tuple(Register("m", number) for number in range(4))
 # The ESP32-S3's vectors of 128 bits.
 Q = tuple(Register("q", number) for number in range(8))
+
+
+@dataclass(frozen=True)
+class CountedLabel(Label):
+    """The top of a loop whose count is known."""
+
+    times: int = 1
