@@ -5,6 +5,9 @@ BIN := $(VENV)/bin
 LITE2C := $(BIN)/lite2c
 PYTEST := $(BIN)/pytest -n auto --dist worksteal
 
+# Python starts hundreds of times in the tests, and takes twice as long if it may keep no bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+
 SHAPES := examples/shapes.tflite
 
 .PHONY: demo lowest test test-slow test-all lint generated check-generated bench bench-memory vendor-libs

@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib import import_module
 from pkgutil import walk_packages
@@ -14,6 +15,10 @@ for module in walk_packages(codegen.__path__, "codegen."):
     if module.name != "codegen.__main__":
         import_module(module.name)
 
+# Little here makes reference cycles, so the collector need not look for them as often.
+gc.freeze()
+gc.set_threshold(50_000)
+
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 # Most examples build C, so shrinking a failure is left to the thorough profile.
 settings.register_profile(
@@ -25,7 +30,7 @@ settings.load_profile("quick")
 
 @pytest.fixture(scope="session", autouse=True)
 def _share_objects(tmp_path_factory):
-    """Boards and the model of MLI are built once for each process."""
+    """Boards, the model of MLI and the C of each model are built once for each process."""
     os.environ["LITE2C_OBJECTS"] = str(tmp_path_factory.mktemp("objects"))
 
 

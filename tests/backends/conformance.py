@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codegen.emit.build import build
 from codegen.kernels.choice import Candidate, Choice
 from codegen.kernels.portable.weighted.small_weights import declining
 from codegen.kernels.registry import PORTABLE
@@ -74,7 +73,7 @@ def check_every_count(isa, target, families=FAMILIES):
     for family in filter(is_taken, families):
         analysis = analysed(model(*_layers(family, COUNTS)), target, ram=2**30)
         analysis = replace(analysis, choices=tuple(map(on_the_set, analysis.choices)))
-        found[family] = layer_faults(guarded(build(analysis)))
+        found[family] = layer_faults(guarded(analysis))
     assert found
     assert {family: faults for family, faults in found.items() if faults} == {}
     return set(found)
@@ -108,7 +107,7 @@ def check_every_kernel(isa, target, scaling):
     if linear := [op for op in _ops(analysis) if op.kind in _LINEAR and op.output.is_quantised]:
         steps = (own.epilogue.rescale for own in map(prepare_channels, linear) if own)
         assert scaling.mode in {step.rounding for step in steps if step}
-    assert layer_faults(guarded(build(analysis))) == []
+    assert layer_faults(guarded(analysis)) == []
 
 
 def _layers(family, counts):

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from codegen.emit.build import Build
 from codegen.emit.sources import render_sources
 from codegen.harness.verify.layers import verify_layers
 from codegen.harness.verify.stimuli import stimuli
@@ -12,7 +13,10 @@ _GUARD = 64
 
 
 def guarded(compiled):
-    """Of a plan of whole layers. The taps fill the gaps with junk, and see any write to them."""
+    """Of a plan of whole layers. The taps fill the gaps with junk, and see any write to them.
+
+    An analysis will do in place of a build, and saves writing the C twice.
+    """
     plan, offsets = compiled.plan, {}
     sizes = dict.fromkeys(plan.sizes, _GUARD)
     for buffer in plan.offsets:
@@ -20,7 +24,9 @@ def guarded(compiled):
         sizes[buffer.memory] += buffer.size + -buffer.size % 8 + _GUARD
     plan = replace(plan, offsets=offsets, sizes=sizes)
     sources, *_ = render_sources(compiled.graph, plan, compiled.options)
-    return replace(compiled, plan=plan, sources=sources)
+    if isinstance(compiled, Build):
+        return replace(compiled, plan=plan, sources=sources)
+    return Build(compiled, plan, sources)
 
 
 def telling_cases(graph, seed=0):

@@ -229,7 +229,9 @@ class Workspace:
             flags = [*self._flags, *(() if is_as_shipped else self._sanitizers)]
             if source == "board.c" and self._target.emulator:
                 flags += _UNINSTRUMENTED
-            shared = self._support.values() if source in self._support else ()
+            shared = list(self._support.values()) if source in self._support else []
+            if source.startswith("model/"):
+                shared = [*self._support.values(), *map(str.encode, self._build.sources.values())]
             self._objects[source] = tools.compile_object(
                 self._target, source, flags, self.folder, shared
             )
