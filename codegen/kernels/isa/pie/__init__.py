@@ -1,0 +1,109 @@
+"""The ESP32-S3's vector unit, which Espressif calls PIE. `docs/kernels.md` explains the tricks."""
+
+from collections.abc import Iterator
+from functools import lru_cache, partial
+
+from codegen.ir import Op
+from codegen.kernels.assembly.xtensa.pie import VECTOR_BYTES
+from codegen.kernels.instruction_set import Guard, InstructionSet
+from codegen.kernels.isa.pie import packing, speeds
+from codegen.kernels.isa.pie.planes import plane_of
+from codegen.kernels.isa.pie.routines import POOL_LANES, ROUTINES
+from codegen.kernels.nests import pools
+from codegen.kernels.nests.broadcast import binary, both_move
+from codegen.kernels.nests.microkernel import Geometry, Microkernel
+from codegen.kernels.nests.windows import depthwise, product, window_of
+from codegen.kernels.protocol import Rule, Speed
+from codegen.kernels.requantise.channels import SCALING_RULES
+from codegen.ops.arithmetic.activation import output_clamp
+from codegen.ops.elementwise.binary import scaling
+from codegen.target import Core
+
+# The code for one row of a window is unrolled, so a longer row is left to the other tile.
+_LONGEST_ROW = 24 * VECTOR_BYTES
+_TYPES = ("int8", "int16")
+_WEIGHTED = (
+    Rule("weights with a zero point of 0", lambda op: op.input(1).zero_point == 0),
+    *SCALING_RULES,
+)
+
+
+def _has_short_rows(op: Op) -> bool:
+    window = window_of(op)
+    rows, columns = window.rows, window.columns
+    is_short = rows.kernel == 1 or columns.kernel * window.depth <= _LONGEST_ROW
+    return window.taps > 1 and columns.outputs > 1 == columns.dilation == window.groups and is_short
+
+
+def _has_plane(op: Op) -> bool:
+    scales, zero_point = scaling(op), op.output.zero_point
+    key = speeds.SYMBOLS[op.kind], scales.terms, scales.multiplier, op.rounding, zero_point
+    return plane_of(*key, output_clamp(op)) is not None
+
+
+def _product(by_rows: bool) -> Microkernel:
+    pack = lru_cache(maxsize=2)(partial(packing.pack_product, by_rows=by_rows))
+    rows = Rule(
+        f"one group, and windows of whole rows of {_LONGEST_ROW} values at most", _has_short_rows
+    )
+    return Microkernel(
+        product,
+        "pie_rows" if by_rows else "pie",
+        "pie/conv_tile",
+        Speed(per_call=60),
+        (*[rows] * by_rows, *_WEIGHTED),
+        _TYPES,
+        pack,
+        speed_on=lambda op, speed, core: speeds.of_product(op, pack(op), speed, core, by_rows),
+        geometry=Geometry(1, packing.LANES),
+    )
+
+
+def _depthwise() -> Microkernel:
+    pack = lru_cache(maxsize=2)(packing.pack_depthwise)
+    return Microkernel(
+        depthwise,
+        "pie",
+        "pie/depthwise_tile",
+        Speed(per_call=60),
+        (*_WEIGHTED, Rule("sums of products that fit 20 bits", packing.fits_qacc)),
+        _TYPES,
+        pack,
+        speed_on=lambda op, speed, core: speeds.of_depthwise(op, pack(op), speed, core),
+    )
+
+
+def microkernels(_: Core) -> Iterator[Microkernel]:
+    yield from (_product(by_rows=False), _product(by_rows=True), _depthwise())
+    for lanes in POOL_LANES:
+        yield Microkernel(
+            pools.maximum,
+            f"pie{lanes}",
+            f"pie/largest_x{lanes}",
+            Speed(),
+            types=_TYPES[: VECTOR_BYTES // lanes],
+            speed_on=partial(speeds.of_largest, lanes=lanes),
+            geometry=Geometry(lanes=lanes),
+        )
+        yield Microkernel(
+            pools.sums,
+            f"pie{lanes}",
+            f"pie/add_pixels_x{lanes}",
+            Speed(per_output=24),
+            speed_on=partial(speeds.of_sums, lanes=lanes),
+            geometry=Geometry(lanes=lanes),
+        )
+    rules = (
+        Rule("two operands that both vary along the last axis", both_move),
+        Rule("results that one plane gives exactly", _has_plane),
+    )
+    yield Microkernel(binary, "pie", "pie/binary_run", Speed(), rules, speed_on=speeds.of_binary)
+
+
+PIE = InstructionSet(
+    "pie",
+    microkernels,
+    Guard("!defined(__XTENSA__)", "This needs an ESP32-S3: for another chip, use another target"),
+    ROUTINES,
+    alignment=VECTOR_BYTES,
+)

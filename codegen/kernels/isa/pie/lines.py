@@ -1,0 +1,148 @@
+"""Requantisation as straight lines, which the vector unit can work out exactly.
+
+It multiplies only 16 bits by 16, so a line's numbers are stored as *limbs*: signed digits in base
+2^16. Stage n of the long multiplication adds the products that are worth 2^(16 n), and then shifts
+the sums down by a limb. A line is used only if it steps at the very sums where the true output
+does, which is checked here for every step of every channel.
+"""
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from codegen.ir import Array, Op
+from codegen.kernels.requantise.sums import Sums, sums_of
+from codegen.kernels.requantise.thresholds import Stairs
+from codegen.ops.arithmetic.activation import integer_bounds
+
+LIMB = 16
+# Flipping this bit makes the low half of a word signed, and takes 2^15 off it. The same vector is
+# what each limb of an intercept is multiplied by.
+SIGN = -(2**15)
+# Beyond this, the differences that `_line` works out could overflow.
+_MOST_BITS = 58
+
+
+class LineShape(NamedTuple):
+    """What the code depends on."""
+
+    # Of each slope. There is one more stage than this.
+    limbs: int
+    # Of the last stage.
+    shift: int
+    # The stages at which some channel's intercept has a limb.
+    intercepts: tuple[int, ...]
+    # Whether the line is higher for sums from 0 on, as ties that go away from zero make it.
+    bends: bool
+
+
+class Lines(NamedTuple):
+    shape: LineShape
+    # [channel], as int32: the bend applies to words greater than this.
+    knees: Array
+    # [channel, limb], as int16, in the order in which the stages take them.
+    limbs: Array
+
+
+class Placing(NamedTuple):
+    """How a sum of products `h`, with no bias, lies in its word: as (h + offset) * unit."""
+
+    offset: int = 0
+    unit: int = 1
+
+
+def limbs_of(value: int, count: int) -> list[int]:
+    """From the lowest. The last has all that is left, and so may not fit 16 bits."""
+    limbs = []
+    for _ in range(count - 1):
+        limbs.append((value - SIGN) % 2**LIMB + SIGN)
+        value = (value - limbs[-1]) >> LIMB
+    return [*limbs, value]
+
+
+def fit_int16(values: list[int]) -> bool:
+    return min(values) >= SIGN and max(values) < -SIGN
+
+
+@lru_cache(maxsize=4)
+def lines_of(op: Op, placings: tuple[Placing, ...]) -> Lines | None:
+    """The cheapest that are exact, if any are. The channels take the placings in turn."""
+    sums = sums_of(op)
+    stairs = cache(sums.stairs)
+    # A sum that lies high in its word leaves too few bits for a slope of two limbs.
+    tries = [(2, 0)] * (placings == (Placing(),)) + [(3, 1), (3, 0)]
+    return next(filter(None, (_fitted(sums, stairs, placings, *own) for own in tries)), None)
+
+
+def _fitted(
+    sums: Sums, stairs: Callable[[int], Stairs], placings: tuple[Placing, ...], limbs: int, low: int
+) -> Lines | None:
+    """With intercepts that have no limb below stage `low`."""
+    shifts = [int(sums.shifts[c]) for c, (first, last) in enumerate(sums.ends) if first < last]
+    bits = min(LIMB * limbs - 1 - max(shifts, default=-1), _MOST_BITS)
+    if bits < LIMB * limbs:
+        return None
+    shows_negatives = integer_bounds(sums.op)[0] < sums.op.output.zero_point
+    may_bend = shows_negatives and not sums.is_onnx and sums.reals is None
+    grain, top = -SIGN << LIMB * low, LIMB * (limbs - 1)
+    rows, knees = [], []
+    for c, (first, last) in enumerate(sums.ends):
+        offset, unit = placings[c % len(placings)]
+        offset -= int(sums.bias[c])
+        slope, intercept, bend = 0, first << bits, 0
+        if first < last:
+            power = bits + int(sums.shifts[c])
+            bend = 1 << power if may_bend and power >= top else 0
+            slope = (int(sums.mantissas[c]) << bits >> 31 - int(sums.shifts[c])) // unit
+            if last == first + 1:
+                # One step needs no particular slope, and a steep one is the easiest to place.
+                steep = (1 << bits) // int(sums.most[c] - sums.least[c] + 1)
+                slope, bend = max(slope, min(steep, 1 << top + LIMB - 2) // unit), 0
+            if not (found := _line(stairs(c), offset, unit, bits, slope, bend, grain)):
+                return None
+            slope, intercept = found
+        slopes, intercepts = limbs_of(slope, limbs), limbs_of(intercept // SIGN, limbs + 1)
+        rows.append([*slopes, *intercepts, -bend >> top])
+        knees.append(min(max(offset * unit - 1, -(2**31)), 2**31 - 1))
+        if not fit_int16(rows[-1]):
+            return None
+    table = np.array(rows, np.int16)
+    stages = tuple(stage for stage in range(limbs + 1) if table[:, limbs + stage].any())
+    shape = LineShape(limbs, bits - LIMB * limbs, stages, bool(table[:, -1].any()))
+    order: list[int] = []
+    for stage in range(limbs + 1):
+        order += [stage] * (stage < limbs) + [limbs + stage] * (stage in stages)
+        order += [-1] * (shape.bends and stage == limbs - 1)
+    return Lines(shape, np.array(knees, np.int32), table[:, order])
+
+
+def _line(
+    stairs: Stairs, offset: int, unit: int, bits: int, slope: int, bend: int, grain: int
+) -> tuple[int, int] | None:
+    """A slope near the one given, and an intercept that is a multiple of `grain`, for which
+
+    level = (((sum + offset) * unit + SIGN) * slope + intercept + bend * (sum >= 0)) >> bits
+    """
+    level, start = (int(part[0]) for part in stairs.reached)
+    # Measured from the first step, the differences below fit 64 bits, though their parts wrap.
+    heights = [((levels - level) << bits) - bend * (sums >= 0) for levels, sums in stairs]
+    runs = [(sums - start) * unit for _, sums in stairs]
+    # The first and the last step fix the slope to within this.
+    reach = 4 * slope // max(int(stairs.reached[1].max()) - start, 4) + 2
+    least, most = slope - reach, slope + reach
+    while least <= most:
+        reached, short = (height - run * slope for height, run in zip(heights, runs, strict=True))
+        lowest, highest = int(reached.argmax()), int(short.argmin())
+        base = (level << bits) - ((start + offset) * unit + SIGN) * slope
+        intercept = (base + int(short[highest]) - 1) // grain * grain
+        if intercept >= base + int(reached[lowest]):
+            return slope, intercept
+        # The room for an intercept is concave in the slope, and these two points say where it grows.
+        if runs[0][lowest] > runs[1][highest]:
+            least = slope + 1
+        else:
+            most = slope - 1
+        slope = (least + most) // 2
+    return None

@@ -1,0 +1,181 @@
+"""Lays a layer's weights out for the vector unit. Every part is whole vectors."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from codegen.ir import Array, DType, Op
+from codegen.kernels.assembly.xtensa.pie import VECTOR_BYTES
+from codegen.kernels.assembly.xtensa.requantise import Scaling, channel_words
+from codegen.kernels.isa.pie.lines import SIGN, LineShape, Placing, lines_of
+from codegen.kernels.nests.microkernel import Blocks, Movers, Packing
+from codegen.kernels.nests.windows import channel_blocks, window_of
+from codegen.kernels.requantise.channels import channels_of
+from codegen.kernels.requantise.sums import sums_of
+from codegen.ops.arithmetic.activation import integer_bounds
+
+# The channels that are requantised together.
+LANES = 8
+# The vectors of input that stay in registers. The other two registers take the weights in turn.
+_HELD = 6
+# A window of more vectors than this has a loop.
+_MOST_UNROLLED = 18
+# Each of QACC's 16 sums has this many bits. Once they are spread out, four words in a row have
+# theirs 0, 4, 8 and 12 bits up. The first three have no sign bit there, and are made positive.
+QACC_BITS = 20
+_IN_QACC = (*(Placing(2 ** (QACC_BITS - 1), 16**n) for n in range(3)), Placing(0, 16**3))
+
+Finish = LineShape | Scaling
+
+
+class Piece(NamedTuple):
+    """Up to a vector of one run of a window, in values."""
+
+    run: int
+    start: int
+    size: int
+
+
+class Chunks(NamedTuple):
+    """A window's pieces, in the groups that are held in registers together."""
+
+    # Those of a loop's first iteration. Each later one is `runs` runs and `values` values further.
+    looped: list[list[Piece]]
+    times: int
+    runs: int
+    values: int
+    rest: list[list[Piece]]
+
+
+class ProductTile(NamedTuple):
+    """A window is `runs` runs of `run` values. The weights of each are padded to whole vectors."""
+
+    runs: int
+    run: int
+    dtype: DType
+    finish: Finish
+
+    @property
+    def pieces(self) -> list[Piece]:
+        starts = range(0, self.run, VECTOR_BYTES)
+        sizes = [(start, min(self.run - start, VECTOR_BYTES)) for start in starts]
+        return [Piece(run, *own) for run in range(self.runs) for own in sizes]
+
+    @property
+    def chunks(self) -> Chunks:
+        pieces = self.pieces
+        in_run = len(pieces) // self.runs
+        if len(pieces) <= _MOST_UNROLLED:
+            return Chunks([], 0, 0, 0, _held_together(pieces))
+        if self.runs == 1:
+            runs, values, period = 0, _HELD * VECTOR_BYTES, _HELD
+            times = self.run // values
+        else:
+            runs, values = max(_HELD // in_run, 1), 0
+            period, times = runs * in_run, self.runs // runs
+        rest = _held_together(pieces[times * period :])
+        return Chunks(_held_together(pieces[:period]), times, runs, values, rest)
+
+
+def _held_together(pieces: list[Piece]) -> list[list[Piece]]:
+    return [pieces[first : first + _HELD] for first in range(0, len(pieces), _HELD)]
+
+
+class LanesTile(NamedTuple):
+    taps: int
+    # The channels of the whole blocks' routine, if there are any, and of a last, narrow block.
+    widths: tuple[int, ...]
+    dtype: DType
+    finish: Finish
+
+
+class _Finishing:
+    """A layer's filters, and the constants that turn their sums into outputs."""
+
+    def __init__(self, op: Op, placings: tuple[Placing, ...]) -> None:
+        channels, is_wide = channels_of(op), op.output.dtype is DType.INT16
+        self._lines = lines_of(op, placings) if op.specialises and not is_wide else None
+        self.model_bytes = channels.model_bytes
+        self.finish: Finish
+        if self._lines:
+            self.finish, self.filters = self._lines.shape, sums_of(op).filters
+            shared = [np.full(LANES, own, np.int16) for own in (SIGN, *integer_bounds(op))]
+            if len(placings) > 1:
+                masks = [(2**QACC_BITS - 1) * own.unit for own in placings]
+                signs = [own.offset * own.unit for own in placings]
+                shared = [np.array(masks, np.uint32), np.array(signs, np.uint32), *shared]
+        else:
+            scaling = self.finish = Scaling.of(channels)
+            self.filters, self._words = channels.filters, channel_words(channels).astype(np.int64)
+            # An int16 is multiplied as two signed bytes, which takes 128 off the low one.
+            self._words[:, 0] += scaling.encoded("bias", 128 * is_wide * self.filters.sum(axis=1))
+            shared = [np.full(VECTOR_BYTES, -128, np.int8)]
+        self.shared = Blocks("shared", [_joined(shared)], 0, is_shared=True)
+
+    def constants(self, channels: range) -> list[Array]:
+        """For at most `LANES` channels."""
+        if not self._lines:
+            return [self._words[channels].astype(np.int32)]
+        knees, limbs = (
+            np.zeros(LANES, np.int32),
+            np.zeros((LANES, self._lines.limbs.shape[1]), "i2"),
+        )
+        knees[: len(channels)] = self._lines.knees[channels]
+        limbs[: len(channels)] = self._lines.limbs[channels]
+        return [knees] * self._lines.shape.bends + [limbs.T]
+
+
+def _joined(parts: Sequence[Array]) -> Array:
+    """Their bytes, with each part padded to whole vectors."""
+    stored = (own.astype(own.dtype.newbyteorder("<")).tobytes() for own in parts)
+    return np.frombuffer(b"".join(own + bytes(-len(own) % VECTOR_BYTES) for own in stored), np.int8)
+
+
+def pack_product(op: Op, by_rows: bool) -> Packing:
+    """A block has its weights as [chunk, channel, piece], and then its channels' constants.
+
+    `by_rows` makes a run of each of the window's rows, so that it can be read where it lies.
+    """
+    window, own = window_of(op), _Finishing(op, (Placing(),))
+    runs = window.rows.kernel if by_rows else 1
+    tile = ProductTile(runs, own.filters.shape[1] // runs, op.output.dtype, own.finish)
+    filters = own.filters.astype(np.int8).reshape(-1, runs, tile.run)
+    filters = np.pad(filters, ((0, 0), (0, 0), (0, -tile.run % VECTOR_BYTES)))
+    chunks = tile.chunks
+    sizes = [VECTOR_BYTES * len(chunk) for chunk in chunks.looped * chunks.times + chunks.rest]
+    parts = np.split(filters.reshape(len(filters), -1), np.cumsum(sizes[:-1], dtype=int), axis=1)
+    blocks = [
+        _joined([*(part[block] for part in parts), *own.constants(block)])
+        for block in channel_blocks(window, LANES)
+    ]
+    movers = Movers(
+        "pie/copy_bytes",
+        "pie/fill_bytes",
+        "scalar/copy_rows",
+        takes_rows=lambda run, _: run * tile.dtype.size < VECTOR_BYTES,
+        in_bytes=True,
+        reads_runs=lambda run, _: by_rows and run == tile.run,
+    )
+    return Packing(tile, [Blocks("weights", blocks, own.model_bytes), own.shared], LANES, 1, movers)
+
+
+def pack_depthwise(op: Op) -> Packing:
+    """A block has a vector for each tap, and then the constants of each half of its channels."""
+    own = _Finishing(op, _IN_QACC)
+    count, taps = own.filters.shape
+    blocks = []
+    for first in range(0, count, VECTOR_BYTES):
+        block = range(count)[first : first + VECTOR_BYTES]
+        halves = (own.constants(half) for half in (block[:LANES], block[LANES:]) if half)
+        weights = own.filters[block].astype(np.int8).T
+        blocks.append(_joined([*weights, *(part for half in halves for part in half)]))
+    widths = tuple(filter(None, (VECTOR_BYTES * (count >= VECTOR_BYTES), count % VECTOR_BYTES)))
+    tile = LanesTile(taps, widths, op.output.dtype, own.finish)
+    return Packing(tile, [Blocks("weights", blocks, own.model_bytes), own.shared], VECTOR_BYTES)
+
+
+def fits_qacc(op: Op) -> bool:
+    """Whether no sum of a depthwise layer saturates, whatever the bytes that it multiplies."""
+    filters = sums_of(op).filters if op.specialises else channels_of(op).worst
+    return bool(128 * np.abs(filters).sum(axis=1).max() < 2 ** (QACC_BITS - 1))

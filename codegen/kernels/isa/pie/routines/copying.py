@@ -1,0 +1,69 @@
+"""Copies and fills the patches of im2col: bytes up to an aligned vector, vectors, and bytes."""
+
+from collections.abc import Callable
+
+from codegen.kernels.assembly.listing import Routine
+from codegen.kernels.assembly.records import Register
+from codegen.kernels.assembly.xtensa.operands import A2, A3, A4, A5, A6, A7, Q
+from codegen.kernels.assembly.xtensa.pie import LOAD_AROUND, VECTOR_BYTES, Pie
+from codegen.kernels.isa.pie.routines.common import NEEDS
+from codegen.target import Core
+
+_TO, _FROM, _COUNT, _TURNS, _SPARE, _LAST = A2, A3, A4, A5, A6, A7
+
+
+def move_bytes(asm: Pie, to: Register, source: Register, count: Register, spare: Register) -> None:
+    """Copies `count` bytes, which may be none, and leaves both pointers past them."""
+    with asm.counted_loop("Each byte.", count, may_be_zero=True):
+        asm("l8ui", spare, source, 0)
+        asm("addi", source, source, 1)
+        asm("s8i", spare, to, 0)
+        asm("addi", to, to, 1)
+
+
+def _in_three_parts(asm: Pie, in_bytes: Callable[[], None], in_vectors: Callable[[], None]) -> None:
+    """Each part has its count in `_TURNS`."""
+    asm("neg", _TURNS, _TO)
+    asm("extui", _TURNS, _TURNS, 0, 4)
+    asm("min", _TURNS, _TURNS, _COUNT)
+    asm("sub", _COUNT, _COUNT, _TURNS)
+    in_bytes()
+    asm("srli", _TURNS, _COUNT, 4)
+    in_vectors()
+    asm("extui", _TURNS, _COUNT, 0, 4)
+    in_bytes()
+
+
+def copy_bytes(core: Core) -> Routine:
+    asm = Pie()
+
+    def in_vectors() -> None:
+        asm("addi", _LAST, _FROM, VECTOR_BYTES - 1)
+        with asm.counted_loop("Each vector.", _TURNS, may_be_zero=True):
+            asm(LOAD_AROUND, Q[1], _LAST, VECTOR_BYTES)
+            asm(LOAD_AROUND, Q[0], _FROM, VECTOR_BYTES)
+            asm("ee.src.q", Q[0], Q[0], Q[1])
+            asm("ee.vst.128.ip", Q[0], _TO, VECTOR_BYTES)
+
+    _in_three_parts(asm, lambda: move_bytes(asm, _TO, _FROM, _TURNS, _SPARE), in_vectors)
+    parameters = "int8_t *to, const int8_t *from, int count"
+    return Routine("Copies bytes, at any alignment.", parameters, asm.finish(), NEEDS)
+
+
+def fill_bytes(core: Core) -> Routine:
+    asm, value = Pie(), _FROM
+
+    def in_bytes() -> None:
+        with asm.counted_loop("Each byte.", _TURNS, may_be_zero=True):
+            asm("s8i", value, _TO, 0)
+            asm("addi", _TO, _TO, 1)
+
+    def in_vectors() -> None:
+        with asm.counted_loop("Each vector.", _TURNS, may_be_zero=True):
+            asm("ee.vst.128.ip", Q[0], _TO, VECTOR_BYTES)
+
+    asm("addi", _SPARE, asm.push(value=value)["value"])
+    asm("ee.vldbc.8", Q[0], _SPARE)
+    _in_three_parts(asm, in_bytes, in_vectors)
+    parameters = "int8_t *to, int value, int count"
+    return Routine("Fills bytes, at any alignment.", parameters, asm.finish(), NEEDS)

@@ -1,0 +1,152 @@
+"""The depthwise tile: one pixel by 16 channels, whose sums are the lanes of QACC."""
+
+import math
+from collections.abc import Callable
+from contextlib import nullcontext
+
+from codegen.ir import DType
+from codegen.kernels.assembly.builder import Slot
+from codegen.kernels.assembly.listing import Routine, pointer_to
+from codegen.kernels.assembly.records import Register
+from codegen.kernels.assembly.xtensa.operands import A10, A11, A12, A13, Q
+from codegen.kernels.assembly.xtensa.pie import VECTOR_BYTES, Pie
+from codegen.kernels.isa.pie.lines import LineShape
+from codegen.kernels.isa.pie.packing import LANES, LanesTile
+from codegen.kernels.isa.pie.routines import common
+from codegen.kernels.isa.pie.routines.common import IN, OUT, PIXELS, SHARED, SPARE, WEIGHTS
+from codegen.kernels.isa.pie.routines.requantise import by_lines, one_by_one, set_shifts
+from codegen.kernels.nests.windows import TapGeometry
+from codegen.target import Core
+
+# A border pixel has its taps' addresses where a run has its count, and a block's offset in `IN`.
+_TAPS = PIXELS
+_FOUR, _TOTAL, _ADDRESSES = A10, A11, (A12, A13)
+
+
+def depthwise_tile(
+    core: Core,
+    tile: LanesTile,
+    geometry: TapGeometry | None,
+    alignments: tuple[int, int],
+    **_: object,
+) -> Routine:
+    """A `DepthwiseTile`, for weights from `pack_depthwise`. Its last block overlaps no other."""
+    asm, size = Pie(), tile.dtype.size
+    if not geometry:
+        asm("mov", _TAPS, IN)
+        asm("movi", IN, 0)
+    frame = asm.push(source=IN, out=OUT, channels=SPARE, pixels=PIXELS)
+    pixel = _Pixel(asm, tile, geometry, alignments)
+    for width in tile.widths:
+        steps = (VECTOR_BYTES * size,) * 2
+        with (
+            common.each_block(asm, frame, width, steps) if width == VECTOR_BYTES else nullcontext()
+        ):
+            if not geometry:
+                pixel.compute(width)
+                continue
+            asm("l32i", PIXELS, frame["pixels"])
+            with asm.counted_loop(common.EACH_PIXEL, PIXELS):
+                block_bytes = pixel.compute(width)
+                asm.move(IN, size * geometry.in_stride)
+                asm.move(OUT, size * geometry.out_stride)
+                asm.move(WEIGHTS, -block_bytes)
+            asm.add_constant(WEIGHTS, WEIGHTS, block_bytes)
+    if geometry:
+        summary, source = "A run of pixels", pointer_to(tile.dtype, "in")
+    else:
+        summary, source = (
+            "One pixel, from its taps' addresses",
+            pointer_to(tile.dtype, "const *taps"),
+        )
+    parameters = common.tile_parameters(
+        f"const {source}", tile.dtype, ", int pixels" * bool(geometry)
+    )
+    return Routine(f"{summary}, with {tile.taps} taps.", parameters, asm.finish(), common.NEEDS)
+
+
+class _Pixel:
+    def __init__(
+        self, asm: Pie, tile: LanesTile, geometry: TapGeometry | None, alignments: tuple[int, int]
+    ) -> None:
+        self._asm, self._tile, self._geometry = asm, tile, geometry
+        self._in_alignment, self._out_alignment = alignments
+        self._spilled = common.SpilledSums(asm)
+        if isinstance(tile.finish, LineShape):
+            self._spilled.begin()
+            asm("movi", _FOUR, 4)
+            set_shifts(asm, tile.finish)
+        else:
+            self._sums = asm.reserve_vectors(4)
+
+    def compute(self, width: int) -> int:
+        """Moves the weights past the block, and returns its bytes."""
+        asm, finish, size = self._asm, self._tile.finish, self._tile.dtype.size
+        block_bytes = self._tile.taps * VECTOR_BYTES
+        if isinstance(finish, LineShape):
+            self._add_up(width, self._fetch)
+        else:
+            self._store_sums(width)
+        for first in range(0, width, LANES):
+            count = min(width - first, LANES)
+            asm.move(OUT, first * size)
+            if isinstance(finish, LineShape):
+                self._spilled.load(first // LANES, _FOUR)
+                block_bytes += by_lines(asm, finish, count, math.gcd(self._out_alignment, 8), True)
+            else:
+                block_bytes += one_by_one(asm, finish, self._slot(first), count)
+            asm.move(OUT, -first * size)
+        return block_bytes
+
+    def _slot(self, lane: int) -> Slot:
+        return Slot(self._sums.position + 4 * lane)
+
+    def _store_sums(self, width: int) -> None:
+        """As words on the stack. An int16 takes a pass for its high byte and one for its low."""
+        asm, is_wide = self._asm, self._tile.dtype is DType.INT16
+        self._spilled.begin()
+        if is_wide:
+            self._add_up(width, self._fetch_high)
+            for lane, total in self._spilled.each(width, (_FOUR, _TOTAL)):
+                asm("slli", total, total, 8)
+                asm("s32i", total, self._slot(lane))
+            asm.move(WEIGHTS, -self._tile.taps * VECTOR_BYTES)
+            asm.load(Q[4], SHARED)
+        self._add_up(width, self._fetch_low if is_wide else self._fetch)
+        for lane, total in self._spilled.each(width, (_FOUR, _TOTAL)):
+            if is_wide:
+                asm("l32i", SPARE, self._slot(lane))
+                asm("add", total, total, SPARE)
+            asm("s32i", total, self._slot(lane))
+
+    def _add_up(self, width: int, fetch: Callable[[int, Register, int], None]) -> None:
+        """Taps take turns between two sets of registers, so that one loads as the other is used."""
+        asm, geometry, taps = self._asm, self._geometry, self._tile.taps
+        if not geometry:
+            asm("l32i", _ADDRESSES[0], _TAPS, 0)
+        asm("ee.zero.qacc")
+        for tap in range(taps):
+            turn = tap % 2
+            asm.take(Q[2 + turn], WEIGHTS)
+            if geometry:
+                offset = geometry.offset(tap) * self._tile.dtype.size
+                asm.move(IN, offset)
+                fetch(turn, IN, width)
+                asm.move(IN, -offset)
+            else:
+                asm("add", _ADDRESSES[turn], _ADDRESSES[turn], IN)
+                fetch(turn, _ADDRESSES[turn], width)
+                if tap + 1 < taps:
+                    asm("l32i", _ADDRESSES[1 - turn], _TAPS, 4 * (tap + 1))
+            asm("ee.vmulas.s8.qacc", Q[turn], Q[2 + turn])
+        self._spilled.store(halves=1 + (width > LANES))
+
+    def _fetch(self, turn: int, pointer: Register, width: int) -> None:
+        self._asm.fetch([Q[turn]], pointer, width, self._in_alignment, Q[6 + turn])
+
+    def _fetch_high(self, turn: int, pointer: Register, width: int) -> None:
+        common.fetch_half(self._asm, Q[turn], pointer, width, self._in_alignment, True)
+
+    def _fetch_low(self, turn: int, pointer: Register, width: int) -> None:
+        common.fetch_half(self._asm, Q[turn], pointer, width, self._in_alignment, False)
+        self._asm("ee.xorq", Q[turn], Q[turn], Q[4])

@@ -1,0 +1,151 @@
+"""What each microkernel costs on a layer, worked out from the instructions of its routine.
+
+A routine is priced for tensors that start on a vector, as all do but slices and parts of others.
+"""
+
+import math
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import lru_cache
+
+from codegen.ir import DType, Op
+from codegen.kernels.assembly.xtensa.pie import VECTOR_BYTES
+from codegen.kernels.assembly.xtensa.pipeline import iteration_cycles, loop_cycles
+from codegen.kernels.isa.pie.packing import LANES
+from codegen.kernels.isa.pie.routines import ROUTINES
+from codegen.kernels.isa.pie.routines.binary import EACH_VECTOR
+from codegen.kernels.isa.pie.routines.common import EACH_PIXEL
+from codegen.kernels.nests.broadcast import merge_dimensions
+from codegen.kernels.nests.microkernel import Packing
+from codegen.kernels.nests.windows import TapGeometry, unpadded_share, window_of
+from codegen.kernels.protocol import Speed
+from codegen.ops.arithmetic.activation import output_clamp
+from codegen.ops.elementwise.binary import scaling
+from codegen.target import Core
+
+SYMBOLS = {"ADD": "+", "SUB": "-", "MUL": "*"}
+# Assumed, for the nests' C: to call a routine, to find the part of a window that is not padding,
+# and to find one tap's address.
+_CALL, _CLIPPING, _TAP = 25, 60, 10
+# For a tile to start on a block of channels.
+_BLOCK = 14
+
+
+@lru_cache(maxsize=256)
+def _priced(core: Core, helper: str, loop: str, **parameters: Hashable) -> tuple[float, float, int]:
+    """The cycles of one iteration of that loop and of all the rest, and the routine's bytes."""
+    listing = ROUTINES[helper](core, **parameters).listing
+    cycles = loop_cycles(listing, loop, core.table)
+    rest = iteration_cycles(listing.instructions, core.table) - cycles
+    return cycles, max(rest, 0), listing.code_bytes
+
+
+def _alignment(dtype: DType, count: int) -> int:
+    return math.gcd(VECTOR_BYTES, dtype.size * count)
+
+
+def _of_packed(packing: Packing, speed: Speed, code_bytes: int) -> Speed:
+    weight_bytes = sum(part.nbytes for part in packing.streams[0].parts)
+    return replace(speed, weight_bytes=weight_bytes, fetched_bytes=speed.fetched_bytes + code_bytes)
+
+
+def of_product(op: Op, packing: Packing, speed: Speed, core: Core, by_rows: bool) -> Speed:
+    window, dtype = window_of(op), op.output.dtype
+    count, length = window.out_channels // window.groups, window.taps * window.depth
+    pixels, blocks = window.rows.outputs * window.columns.outputs, -(-count // LANES)
+    gathers = window.taps > 1 or window.is_padded
+    reading = _alignment(dtype, length if gathers and not by_rows else window.depth)
+    cycles, _, code_bytes = _priced(
+        core,
+        "conv_tile",
+        EACH_PIXEL,
+        tile=packing.tile,
+        width=min(count, LANES),
+        strides=(VECTOR_BYTES, VECTOR_BYTES),
+        alignments=(reading, _alignment(dtype, count)),
+    )
+    run_bytes = window.columns.kernel * window.depth * dtype.size
+    copying = 2 * run_bytes if run_bytes < VECTOR_BYTES else _CALL + 30 + run_bytes / 3
+    inside = unpadded_share(window)
+    patch = _CALL + window.rows.kernel * copying + (1 - inside) * (_CLIPPING + _CALL + length / 16)
+    speed = replace(_of_packed(packing, speed, code_bytes), per_panel=_CALL + _BLOCK * blocks)
+    if by_rows:
+        # Each window that meets padding is a call of its own, and so is each row of the others.
+        calls = round((1 - inside) * pixels) + window.rows.outputs
+        border = _CLIPPING + _CALL * (2 + window.rows.kernel) + length * dtype.size
+        patch, speed = (1 - inside) * border, replace(speed, panel=max(pixels // calls, 1))
+    elif gathers:
+        speed = replace(speed, panel=1, spare_bytes=length * dtype.size)
+    else:
+        patch, speed = 0, replace(speed, panel=pixels)
+    return replace(
+        speed,
+        per_output=(blocks * cycles + patch) / count,
+        per_panel=speed.per_panel * window.groups,
+    )
+
+
+def of_depthwise(op: Op, packing: Packing, speed: Speed, core: Core) -> Speed:
+    window, alignment = window_of(op), _alignment(op.output.dtype, op.output.shape[-1])
+    count = window.out_channels
+    geometry = TapGeometry(window.columns.kernel, window.columns.size * count, *[count] * 3)
+    cycles, _, code_bytes = _priced(
+        core,
+        "depthwise_tile",
+        EACH_PIXEL,
+        tile=packing.tile,
+        geometry=geometry,
+        alignments=(alignment, alignment),
+    )
+    border = (1 - unpadded_share(window)) * (_CALL + _TAP * window.taps)
+    speed = replace(_of_packed(packing, speed, code_bytes), panel=window.columns.outputs)
+    return replace(speed, per_output=(-(-count // VECTOR_BYTES) * cycles + border) / count)
+
+
+def of_largest(op: Op, speed: Speed, core: Core, lanes: int) -> Speed:
+    window, dtype, count = window_of(op), op.output.dtype, op.output.shape[-1]
+    cycles, rest, _ = _priced(
+        core,
+        f"largest_x{lanes}",
+        EACH_PIXEL,
+        strides=(count, count),
+        dtype=dtype,
+        clamp=output_clamp(op),
+        ragged=False,
+        alignments=(_alignment(dtype, count),) * 2,
+    )
+    per_pixel = _CALL + -(-count // lanes) * (rest + cycles * window.taps)
+    return replace(speed, per_output=per_pixel / count)
+
+
+def of_sums(op: Op, speed: Speed, core: Core, lanes: int) -> Speed:
+    count = op.output.shape[-1]
+    alignments = (math.gcd(count, lanes),)
+    cycles, rest, _ = _priced(
+        core, f"add_pixels_x{lanes}", EACH_PIXEL, stride=count, alignments=alignments
+    )
+    # A pool makes a call for each row of each window, unless it has only one.
+    calls, pixels = 1, op.input(0).count // op.output.count
+    if op.kind == "AVERAGE_POOL_2D" and op.output.count > count:
+        calls, pixels = window_of(op).rows.kernel, window_of(op).taps
+    per_pixel = -(-count // lanes) * (calls * (_CALL + rest) + pixels * cycles)
+    return replace(speed, per_output=speed.per_output + per_pixel / count)
+
+
+def of_binary(op: Op, speed: Speed, core: Core) -> Speed:
+    counts, _ = merge_dimensions(op.output.shape, *(own.shape for own in op.present_inputs))
+    length, scales = counts[-1], scaling(op)
+    cycles, rest, _ = _priced(
+        core,
+        "binary_run",
+        EACH_VECTOR,
+        output=(DType.INT8, op.output.zero_point, output_clamp(op)),
+        symbol=SYMBOLS[op.kind],
+        sides=tuple((DType.INT8, term) for term in scales.terms),
+        rest=length % LANES,
+        multiplier=scales.multiplier,
+        rounding=op.rounding,
+        alignments=(math.gcd(length, LANES) if counts[1:] else LANES,) * 3,
+    )
+    per_run = _CALL + rest + length // LANES * cycles + 12 * (length % LANES)
+    return replace(speed, per_output=per_run / length)
