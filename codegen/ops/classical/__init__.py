@@ -1,0 +1,1 @@
+"""The layers of classical machine learning: decision trees and support vector machines."""
