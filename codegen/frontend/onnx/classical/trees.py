@@ -88,7 +88,9 @@ def _listed_ensemble(node: Node, role: str) -> Ensemble:
 
 def _indexed_ensemble(node: Node) -> Ensemble:
     """In TreeEnsemble, a node is known by whether it is a leaf, and by its place in those lists."""
-    weights = zip(listed(node, "leaf_targetids").tolist(), listed(node, "leaf_weights"), strict=True)
+    weights = zip(
+        listed(node, "leaf_targetids").tolist(), listed(node, "leaf_weights"), strict=True
+    )
     nodes: dict[Hashable, Decision | Weights] = {
         (1, number): {column: float(weight)} for number, (column, weight) in enumerate(weights)
     }
@@ -104,7 +106,9 @@ def _indexed_ensemble(node: Node) -> Ensemble:
         strict=True,
     )
     for number, (split, nan_is_true, (feature, mode), if_true, if_false) in enumerate(rows):
-        bounds = list(filter(None, takewhile(bool, members) if MODES[mode] == "MEMBER" else [split]))
+        bounds = list(
+            filter(None, takewhile(bool, members) if MODES[mode] == "MEMBER" else [split])
+        )
         nodes[0, number] = Decision(feature, MODES[mode], bounds, nan_is_true, if_true, if_false)
     return Ensemble([(0, root) for root in node.get("tree_roots")], nodes)
 

@@ -1,0 +1,82 @@
+"""The nodes that choose a number of rows: NonMaxSuppression and NonZero."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from codegen.frontend.onnx.builder import Builder
+from codegen.frontend.onnx.counted.rows import (
+    Rows,
+    Rule,
+    common,
+    filled,
+    integers,
+    new_length,
+    stand_in,
+)
+from codegen.frontend.onnx.lengths import uncountable
+from codegen.frontend.onnx.node import Lowering, Node
+from codegen.frontend.onnx.operators.elementwise import chosen
+from codegen.frontend.onnx.operators.moving import joined, sliced
+from codegen.ir import DType, Tensor
+from codegen.ops.linear.matrices import CumulativeAttributes
+from codegen.ops.moving.scattering import ScatterAttributes
+from codegen.ops.reducing.suppression import SuppressionAttributes
+from codegen.support.errors import BadLayer
+
+
+def _suppression(b: Builder, node: Node) -> Tensor:
+    most = node.optional(2) or integers(b, 0)
+    overlap = node.optional(3) or b.constant(np.zeros((), np.float32))
+    if overlap.is_constant and not 0 <= overlap.value.item() <= 1:
+        raise BadLayer("its iou_threshold is outside 0 to 1")
+    own = SuppressionAttributes(by_centres=bool(node.choice("center_point_box", 0, 1)))
+    inputs = node[0], node[1], most, overlap, *filter(None, [node.optional(4)])
+    found = b.layer("SUPPRESS_BOXES", *inputs, own=own, encoding=DType.INT64)
+    room = found.shape[0] - 1
+    count = b.reshaped(sliced(b, found, {0: slice(room, None), 1: slice(1)}), ())
+    if found.is_constant:
+        return sliced(b, found, {0: slice(count.value.item())})
+    return stand_in(b, sliced(b, found, {0: slice(room)}), 0, new_length(b, count, room))
+
+
+def _suppression_of_counted(rows: Rows) -> Sequence[Tensor]:
+    boxes, scores = rows.only(0, 1)
+    if not (boxes and scores) or (boxes.axis, scores.axis) != (1, 2):
+        raise uncountable()
+    common([boxes, scores])
+    # A NaN is never chosen.
+    return rows.lowered({1: filled(rows.b, scores, np.nan)})
+
+
+def _non_zero(b: Builder, node: Node) -> Tensor:
+    source, size = node[0], node[0].count
+    if source.is_constant:
+        return b.constant(np.array(source.value.nonzero(), np.int64))
+    is_set = b.reshaped(b.cast(source, DType.BOOL), (size,))
+    ones = b.cast(is_set, DType.FLOAT32)
+    ranks = b.cast(b.layer("CUMSUM", ones, [0], own=CumulativeAttributes()), DType.INT32)
+    # Each value that is set writes its place at its rank, from 1 up. The others write at 0.
+    ranks_or_0 = chosen(b, is_set, ranks, b.constant(np.zeros((), np.int32)))
+    every = b.constant(np.arange(size, dtype=np.int32))
+    own = ScatterAttributes(order=(0,), element_axis=0)
+    places = b.layer(
+        "SCATTER", b.constant(np.zeros(size + 1, np.int32)), ranks_or_0, every, own=own
+    )
+    places = b.reshaped(sliced(b, places, {0: slice(1, None)}), (1, size))
+    coordinates = []
+    for axis, extent in enumerate(source.shape):
+        stride = math.prod(source.shape[axis + 1 :])
+        whole = b.layer("FLOOR_DIV", places, stride) if stride > 1 else places
+        coordinates.append(b.layer("FLOOR_MOD", whole, extent) if axis else whole)
+    count = b.cast(b.reshaped(sliced(b, ranks, {0: slice(-1, None)}), ()), DType.INT64)
+    result = b.cast(joined(b, coordinates, 0), DType.INT64)
+    return stand_in(b, result, 1, new_length(b, count, size))
+
+
+LOWERINGS: dict[str, Lowering] = {"NonMaxSuppression": _suppression, "NonZero": _non_zero}
+RULES: dict[str, Rule] = {
+    "NonMaxSuppression": _suppression_of_counted,
+    "NonZero": lambda rows: rows.lowered({0: filled(rows.b, rows.first, 0)}),
+}

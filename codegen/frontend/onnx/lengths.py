@@ -1,0 +1,44 @@
+"""Tensors with an axis whose length only the running C knows. `counted/` has their operators."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from codegen.ir import Array, Tensor
+from codegen.support.errors import BadLayer
+
+END_EARLIER = "End the model before this node with --outputs, and do the rest in your own code."
+
+
+def uncountable(what: str = "it") -> BadLayer:
+    cause = f"{what} is not supported on rows whose count is known only at run time"
+    return BadLayer(cause, END_EARLIER)
+
+
+class Varying(NamedTuple):
+    """A small tensor that follows from one count alone, as a shape does."""
+
+    tensor: Tensor
+    # The id of that count, and the tensor's value for each that it can have, from 0 up.
+    source: int
+    values: Array
+
+    @classmethod
+    def count(cls, tensor: Tensor, most: int) -> "Varying":
+        return cls(tensor, tensor.id, np.arange(most + 1))
+
+    @property
+    def is_fixed(self) -> bool:
+        return bool((self.values == self.values[0]).all())
+
+    def equals(self, other: "Varying") -> bool:
+        return self.source == other.source and np.array_equal(self.values, other.values)
+
+
+class Counted(NamedTuple):
+    """A tensor with room for the most rows. Those past its length are padding, of any value."""
+
+    padded: Tensor
+    axis: int
+    # An int64 scalar.
+    length: Varying
