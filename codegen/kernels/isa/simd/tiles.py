@@ -1,0 +1,182 @@
+"""Packs weights for the vector tiles.
+
+A block has rows of one word for each channel, and of one group of weights for each channel: the
+biases, then the weights in the order of use, and then each word of the scales.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from codegen.ir import Array, DType, Op
+from codegen.ir.geometry import Window
+from codegen.kernels.isa.simd.shapes import tile_of
+from codegen.kernels.isa.simd.unit import Product, VectorUnit
+from codegen.kernels.nests.matrix import Matrix, pixels_of
+from codegen.kernels.nests.microkernel import Blocks, Geometry, Movers, Packing
+from codegen.kernels.nests.windows import channel_blocks, window_of
+from codegen.kernels.portable.weighted.dynamic import BATCH
+from codegen.kernels.requantise.channels import Channels, channels_of
+from codegen.kernels.requantise.epilogue import Epilogue, Rescale
+
+# Weights of up to this many bytes stay in the first-level cache while inputs pass through it.
+_CACHED_BYTES = 16384
+# A depthwise filter of up to this many taps is unrolled whole, and any other row by row.
+_UNROLLED_TAPS = 9
+# The tile of an int8 BATCH_MATMUL. Its panel is padded to a multiple of `lanes` columns.
+PANEL = Geometry(pixels=4, channels=16, lanes=8)
+
+
+@dataclass(frozen=True)
+class VectorTile:
+    """What the code of a `GemmTile` depends on."""
+
+    # Values in a sum.
+    length: int
+    epilogue: Epilogue
+    # The types of the values as the tile reads them, and of the weights as they are stored.
+    values: DType = DType.FLOAT32
+    weights: DType = DType.FLOAT32
+    # Whether a window in scratch has room after it, so that its last load may be a whole one.
+    has_slack: bool = False
+    # Whether a block of weights serves all the pixels before the next block starts.
+    keeps_weights: bool = False
+    # Without a row of biases, the sums start from 0.
+    has_biases: bool = True
+
+
+@dataclass(frozen=True)
+class VectorFilter:
+    """What the code of a `DepthwiseTile` depends on."""
+
+    rows: int
+    columns: int
+    epilogue: Epilogue
+    values: DType
+    # In a block, which has fewer than a vector only if the layer does.
+    channels: int
+    # Whether the layer's last block overlaps the one before it.
+    is_ragged: bool
+    # Taps in one iteration of the loop over the filter.
+    unrolled: int
+
+
+def _words_of(*parts: Array) -> Array:
+    return np.frombuffer(b"".join(part.tobytes() for part in parts), "<u4")
+
+
+def _grouped(filters: Array, group: int) -> Array:
+    """From [channel, value] to [group of values, channel, value of the group]."""
+    whole = np.pad(filters, ((0, 0), (0, -filters.shape[1] % group)))
+    return whole.reshape(len(filters), -1, group).swapaxes(0, 1)
+
+
+def _padded(rows: Array, count: int) -> Array:
+    return np.pad(rows, ((0, -len(rows) % count), (0, 0)))
+
+
+def _integers(op: Op, unit: VectorUnit) -> tuple[Matrix, Array]:
+    """The layer's matrix, and each channel's scale as the unit's instructions take it."""
+    own = channels_of(op)
+    scales = own.scales.astype("<i4")
+    scales[:, -1:] *= unit.right
+    return Matrix(window_of(op), own.filters, own.bias, own.epilogue, own.model_bytes), scales
+
+
+def _packed(
+    matrix: Matrix,
+    scales: Array,
+    unit: VectorUnit,
+    dtype: DType,
+    has_slack: bool = False,
+    shape: Geometry | None = None,
+) -> Packing:
+    product, window = unit.product_for(dtype), matrix.window
+    shape = shape or tile_of(unit, product, window)
+    # Less their zero point, uint8 weights have 9 bits.
+    stored = {DType.FLOAT32: dtype, DType.UINT8: DType.INT16}.get(dtype, DType.INT8)
+    lanes = unit.words.count * len(product.additions)
+    blocks = []
+    for block in channel_blocks(window, shape.channels):
+        cut = slice(block.start, block.stop)
+        bias, filters = _padded(matrix.bias[cut, None], lanes), _padded(matrix.filters[cut], lanes)
+        if dtype is DType.FLOAT32:
+            blocks.append(np.hstack([bias, filters]).T.astype(np.float32))
+        else:
+            weights = _grouped(filters, product.group).astype(stored.numpy)
+            blocks.append(_words_of(bias.astype("<i4"), weights, _padded(scales[cut], lanes).T))
+    length, size = matrix.filters.shape[1], sum(block.nbytes for block in blocks) // window.groups
+    # Whichever operand is the smaller is read again and again.
+    is_widened = product.values is not dtype
+    inputs = 0 if has_slack or is_widened else pixels_of(window) * length * dtype.size
+    keeps_weights = size > max(_CACHED_BYTES, inputs)
+    tile = VectorTile(length, matrix.epilogue, product.values, stored, has_slack, keeps_weights)
+    streams = [Blocks("weights", blocks, matrix.model_bytes)]
+    return Packing(tile, streams, shape.channels, shape.pixels)
+
+
+def _movers(unit: VectorUnit, product: Product, dtype: DType) -> Movers:
+    if product.values is not dtype:
+        copy, fill = f"{unit.name}/widen_{dtype}", f"{unit.name}/fill_halves"
+        return Movers(copy, fill, dtype=product.values, slack=product.per_load)
+    return Movers(
+        f"{unit.name}/copy_bytes",
+        f"{unit.name}/fill_bytes",
+        slack=product.per_load,
+        in_bytes=True,
+        reads_runs=lambda run, _: run % product.group == 0 and run >= product.per_load,
+    )
+
+
+def pack_product(op: Op, unit: VectorUnit) -> Packing:
+    window, dtype = window_of(op), op.input(0).dtype
+    product = unit.product_for(dtype)
+    is_float = dtype is DType.FLOAT32
+    matrix, scales = (Matrix.of_floats(op), np.empty(0)) if is_float else _integers(op, unit)
+    gathers = window.taps > 1 or window.is_padded or product.values is not dtype
+    packing = _packed(matrix, scales, unit, dtype, has_slack=gathers)
+    return packing._replace(movers=_movers(unit, product, dtype))
+
+
+def pack_whole_sums(matrix: Matrix, unit: VectorUnit) -> Packing:
+    """For a tile that stores its sums as they are."""
+    dtype = DType.FLOAT32 if matrix.filters.dtype.kind == "f" else DType.INT8
+    return _packed(matrix, np.empty((len(matrix.bias), 0)), unit, dtype)
+
+
+def pack_dynamic(channels: Channels, window: Window, unit: VectorUnit) -> Packing:
+    """The nest takes one vector at a time, and one batch of its channels."""
+    size = channels.model_bytes
+    matrix = Matrix(window, channels.filters, channels.bias, channels.epilogue, size)
+    return _packed(matrix, channels.scales, unit, DType.INT8, shape=Geometry(1, BATCH))
+
+
+def panel_tile(depth: int, rescale: Rescale) -> tuple[VectorTile, int]:
+    """The tile under a `PanelTile`, and its pixels. Both sides are widened, less their zero points."""
+    halves, epilogue = DType.INT16, Epilogue((rescale,))
+    return VectorTile(depth, epilogue, halves, halves, True, has_biases=False), PANEL.pixels
+
+
+def pack_depthwise(op: Op, unit: VectorUnit) -> Packing:
+    window, dtype = window_of(op), op.input(0).dtype
+    is_float, count = dtype is DType.FLOAT32, window.out_channels
+    matrix, scales = (Matrix.of_floats(op), np.empty(0)) if is_float else _integers(op, unit)
+    lanes = unit.floats.count if is_float else unit.halves.count
+    width, group = min(lanes, count), unit.products[DType.INT16].group
+    unrolled = window.taps if window.taps <= _UNROLLED_TAPS else window.columns.kernel
+    # Pairing the values of two taps puts the first and third quarters of a vector in one sum.
+    order = np.arange(lanes).reshape(group, 2, -1).swapaxes(0, 1).reshape(-1)
+    blocks = []
+    for first in range(0, count, width):
+        cut = slice(min(first, count - width), first + width)
+        bias, filters = _padded(matrix.bias[cut, None], lanes), _padded(matrix.filters[cut], lanes)
+        if is_float:
+            blocks.append(np.hstack([bias, filters]).T.astype(np.float32))
+        else:
+            passes = np.split(filters[order].astype("<i2"), window.taps // unrolled, axis=1)
+            weights = (_grouped(taps, group) for taps in passes)
+            own_scales = _padded(scales[cut], lanes)[order].T
+            blocks.append(_words_of(bias[order].astype("<i4"), *weights, own_scales))
+    shape = window.rows.kernel, window.columns.kernel
+    tile = VectorFilter(*shape, matrix.epilogue, dtype, width, count % width > 0, unrolled)
+    return Packing(tile, [Blocks("weights", blocks, matrix.model_bytes)], width)

@@ -1,0 +1,85 @@
+"""What the shared microkernels know of a vector unit: its intrinsics, its registers and its rates.
+
+Templates know the unit as `v`, so that `v.floats.add(a, b)` prints one set's intrinsic or another's.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from codegen.ir import DType
+
+
+@dataclass(frozen=True, eq=False)
+class Lanes:
+    """A vector of one type. Any other attribute is an operation, as a function of C operands."""
+
+    dtype: DType
+    count: int
+    # The vector's type in C, and what the names of intrinsics call its lanes.
+    type: str
+    suffix: str
+    # Format strings, whose fields are the operands in order, `t` for the suffix, and `dtype`.
+    operations: Mapping[str, str]
+
+    def __getattr__(self, name: str) -> Callable[..., str]:
+        if name.startswith("_") or name not in self.operations:
+            raise AttributeError(name)
+        return partial(self.operations[name].format, t=self.suffix, dtype=self.dtype)
+
+
+class Product(NamedTuple):
+    """One way to add products to sums. Each lane of a sum is an output channel."""
+
+    # The type of the values, as they lie in memory.
+    values: DType
+    # Consecutive values whose products one instruction adds into each lane.
+    group: int
+    # Values of one pixel that one load brings. If that is one group, it goes to every lane.
+    per_load: int
+    # For each vector of sums that one vector of weights serves: that sum's next value, as a format
+    # string of `sums`, `weights`, `values`, and the place of the `group` among those values.
+    additions: tuple[str, ...]
+    # The cycles that each of those takes, and that pass before the same sum can take another.
+    cycles: float
+    latency: int = 1
+    # Registers that hold a product until it is added.
+    temporaries: int = 0
+
+    @property
+    def broadcasts(self) -> bool:
+        return self.group == self.per_load
+
+
+@dataclass(frozen=True, eq=False)
+class VectorUnit:
+    # That of its instruction set.
+    name: str
+    bytes: int
+    registers: int
+    lanes: Mapping[DType, Lanes]
+    # By the type of their values. int8 values are widened if there is none for them.
+    products: Mapping[DType, Product]
+    # The cycles that a load adds to a tile, and those of a simple operation on a vector.
+    load_cycles: float
+    cycles: float
+    # Operations that requantise one vector of sums.
+    rescaling: int
+    # What a shift to the right is multiplied by, to be an operand of `shift_each`.
+    right: int = 1
+
+    @property
+    def floats(self) -> Lanes:
+        return self.lanes[DType.FLOAT32]
+
+    @property
+    def words(self) -> Lanes:
+        return self.lanes[DType.INT32]
+
+    @property
+    def halves(self) -> Lanes:
+        return self.lanes[DType.INT16]
+
+    def product_for(self, dtype: DType) -> Product:
+        return self.products.get(dtype, self.products[DType.INT16])

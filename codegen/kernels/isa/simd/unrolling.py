@@ -1,0 +1,180 @@
+"""The straight-line code of a vector tile, worked out for its template to print.
+
+Compilers at -O2 do not unroll, and keep only named variables in registers.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from codegen.ir import DType
+from codegen.kernels.isa.simd.tiles import VectorFilter, VectorTile
+from codegen.kernels.isa.simd.unit import VectorUnit
+from codegen.kernels.nests.matrix import PlainTile
+from codegen.kernels.nests.windows import TapGeometry
+
+# An iteration has at least this many multiplications, to make up for the loop's own instructions.
+_LEAST_WORK = 20
+# The most products of vectors in one iteration of a depthwise tile, and the most pixels.
+_MOST_TAPS, _MOST_PIXELS = 36, 4
+
+
+class LoadValues(NamedTuple):
+    register: int
+    # In values, from the tile's pointer into its first pixel.
+    at: int
+    length: int
+
+
+class LoadWeights(NamedTuple):
+    register: int
+    # In elements of the packed weights, from the tile's pointer.
+    at: int
+
+
+class AddProducts(NamedTuple):
+    sums: str
+    expression: str
+
+
+Statement = LoadValues | LoadWeights | AddProducts
+
+
+class UnrolledProduct:
+    """A `GemmTile`. Its values are in the variables x0, x1..., and its weights in w0, w1..."""
+
+    def __init__(
+        self,
+        unit: VectorUnit,
+        tile: VectorTile | PlainTile,
+        pixels: int,
+        width: int,
+        strides: tuple[int, ...],
+    ) -> None:
+        # The nest of float matrices packs its own blocks, and so has only a plain tile.
+        self.tile = tile = tile if isinstance(tile, VectorTile) else VectorTile(**vars(tile))
+        self.product = product = unit.products[tile.values]
+        self._pixels, self._in_stride = pixels, strides[0]
+        self.runs, self.run_stride = strides[2:] or (1, 0)
+        self.run = tile.length // self.runs
+        self._may_overread = tile.has_slack and not strides[2:]
+
+        lanes, sharers = unit.words.count, len(product.additions)
+        self.vectors = -(-width // lanes)
+        self._weight_vectors = -(-self.vectors // sharers)
+        # In words: a row of biases or scales, and one group's weights.
+        self.row = self._weight_vectors * sharers * lanes
+        self.group_words = self.row * product.group * tile.weights.size // 4
+        rows = tile.has_biases + tile.epilogue.words
+        self.block_words = rows * self.row + self.words_for(tile.length)
+
+        # A tile with few sums has several copies of each, so that no addition waits for the last.
+        per_group = pixels * self.vectors
+        waits = int(product.latency / (per_group * product.cycles))
+        self.chains = max(min(waits, 4, tile.length // 16), 1)
+        loads = -(-_LEAST_WORK * product.group // (per_group * product.per_load))
+        self.per_iteration = loads * product.per_load
+        self.iterations = self.run // self.per_iteration if self.run >= 2 * self.per_iteration else 0
+        self.rest = self.run - self.iterations * self.per_iteration
+
+        self._holds_weights = product.broadcasts and self.vectors <= pixels
+        counts = (1, self.vectors) if self._holds_weights else (pixels, 1)
+        self.registers = [f"{r}{n}" for r, most in zip("xw", counts, strict=True) for n in range(most)]
+        self.is_float = tile.values is DType.FLOAT32
+        self.all_sums = [[self.sums(p, n) for n in range(self.vectors)] for p in range(pixels)]
+        # Each further copy, and the sum that it is added to in the end.
+        self.copies = [
+            (self.sums(p, n, chain), self.sums(p, n))
+            for chain in range(1, self.chains)
+            for p in range(pixels)
+            for n in range(self.vectors)
+        ]
+
+    def words_for(self, values: int) -> int:
+        """The packed weights of so many values."""
+        return -(-values // self.product.group) * self.group_words
+
+    def sums(self, pixel: int, vector: int, chain: int = 0) -> str:
+        return f"s{pixel}_{vector}" + f"_{chain}" * (chain > 0)
+
+    def statements(self, values: int) -> Iterator[Statement]:
+        """Those that multiply the next `values` values of each pixel."""
+        product, pixels = self.product, range(self._pixels)
+        for first in range(0, values, product.per_load):
+            count = min(product.per_load, values - first)
+            loaded = product.per_load if self._may_overread else count
+            loads = [LoadValues(p, first + p * self._in_stride, loaded) for p in pixels]
+            if self._holds_weights:
+                yield from (self._weights(first, n, n) for n in range(self.vectors))
+                for p in pixels:
+                    yield loads[p]._replace(register=0)
+                    for n in range(self.vectors):
+                        yield from self._additions(first, p, n, "x0", f"w{n}")
+                continue
+            yield from loads
+            for at in range(first, first + count, product.group):
+                for n in range(self._weight_vectors):
+                    yield self._weights(at, n, 0)
+                    for p in pixels:
+                        yield from self._additions(at, p, n, f"x{p}", "w0")
+
+    def _weights(self, value: int, vector: int, register: int) -> LoadWeights:
+        per_vector = self.group_words // self._weight_vectors
+        return LoadWeights(register, self.words_for(value) + vector * per_vector)
+
+    def _additions(
+        self, value: int, pixel: int, vector: int, values: str, weights: str
+    ) -> Iterator[AddProducts]:
+        product = self.product
+        group = value % product.per_load // product.group
+        for n, addition in enumerate(product.additions, vector * len(product.additions)):
+            if n < self.vectors:
+                sums = self.sums(pixel, n, value // product.group % self.chains)
+                operands = {"sums": sums, "weights": weights, "values": values, "group": group}
+                yield AddProducts(sums, addition.format(**operands))
+
+
+class TapGroup(NamedTuple):
+    """The taps whose products one instruction adds up."""
+
+    # Where their vectors of weights lie, from the tile's pointer.
+    weights: range
+    # For each pixel: the variables that it is first to need, each with where its values lie, and
+    # then the variables of its taps.
+    pixels: list[tuple[list[tuple[str, int]], list[str]]]
+
+
+class UnrolledFilter:
+    """A `DepthwiseTile`. Without a geometry, a tap's place is its index among the addresses."""
+
+    def __init__(self, unit: VectorUnit, tile: VectorFilter, geometry: TapGeometry | None) -> None:
+        self._tile, self._geometry = tile, geometry or TapGeometry(tile.columns, tile.columns, 1, 0, 0)
+        self.is_float = tile.values is DType.FLOAT32
+        self._group = 1 if self.is_float else unit.products[DType.INT16].group
+        self.is_paired = self._group > 1
+        self._lanes, self._vectors = unit.words.count, 1 if self.is_float else 2
+        self.pixels = max(min(_MOST_TAPS // tile.unrolled, _MOST_PIXELS), 1)
+        self.iterations = tile.rows * tile.columns // tile.unrolled
+        self.x_stride = self._geometry.tap_row_stride
+        # In words: a row of biases or scales, and the weights of one iteration and of one block.
+        self.row = self._lanes * self._vectors
+        self.iteration_words = -(-tile.unrolled // self._group) * self._group * self._lanes
+        self.block_words = (
+            self.row * (1 + tile.epilogue.words) + self.iterations * self.iteration_words
+        )
+
+    def sums(self, pixels: int) -> list[list[str]]:
+        return [[f"s{p}_{n}" for n in range(self._vectors)] for p in range(pixels)]
+
+    def groups(self, pixels: int) -> Iterator[TapGroup]:
+        variables: dict[int, str] = {}
+        geometry, taps = self._geometry, range(self._tile.unrolled)
+        for first in taps[:: self._group]:
+            uses = []
+            for pixel in range(pixels):
+                own = taps[first : first + self._group]
+                places = [pixel * geometry.in_stride + geometry.offset(tap) for tap in own]
+                fresh = [at for at in dict.fromkeys(places) if at not in variables]
+                variables |= {at: f"x{n}" for n, at in enumerate(fresh, len(variables))}
+                uses.append(([(variables[at], at) for at in fresh], [variables[at] for at in places]))
+            words = range(first * self._lanes, (first + self._group) * self._lanes, self._lanes)
+            yield TapGroup(words, uses)
