@@ -6,7 +6,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypedDict, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    StrictInt,
+    ValidationError,
+)
 
 from codegen.frontend.onnx import is_onnx
 from codegen.harness.inputs.fitting import FileHints
@@ -38,6 +45,7 @@ class Keywords(TypedDict, total=False):
     rounding: Literal["tflm", "litert", "onnx"]
     signature: str
     input_shape: Mapping[str, Sequence[int] | str]
+    state: Mapping[str, str] | Sequence[str]
     integer_io: bool
     channels_last: bool
     plugin: Sequence[File]
@@ -45,6 +53,7 @@ class Keywords(TypedDict, total=False):
     keep_channels: bool
     arena: Literal["static", "caller", "instance"]
     input_rows: bool
+    step_cycles: int | str
     weights: Literal["linked", "separate"]
     self_test: bool
     package: Sequence[Literal["arduino", "esp-idf", "platformio", "zephyr"]]
@@ -107,6 +116,21 @@ def least_accuracy(given: object) -> float | None:
     return share
 
 
+def _state_pairs(given: object) -> object:
+    """A table of names is taken as it is. Texts such as `h=next_h` are made into one."""
+    texts = [given] if isinstance(given, str) else given
+    if not isinstance(texts, list | tuple):
+        return given
+    pairs: dict[str, str] = {}
+    for text in texts:
+        fed, _, feeding = (name.strip() for name in str(text).partition("="))
+        if not (fed and feeding):
+            raise Refusal(f"--state {text} is not an input and an output. Write it as in h=next_h.")
+        if pairs.setdefault(fed, feeding) != feeding:
+            raise Refusal(f"--state names the input {fed!a} twice. Give it one output.")
+    return pairs
+
+
 class Settings(_Checked):
     """`Keywords`, checked."""
 
@@ -120,6 +144,7 @@ class Settings(_Checked):
     rounding: _Word[Rounding | None] = None
     signature: str | None = None
     input_shape: dict[str, tuple[int, ...] | str] = {}
+    state: Annotated[dict[str, str], BeforeValidator(_state_pairs)] = {}
     integer_io: bool = False
     channels_last: bool = False
     plugin: _Several[Path] = ()
@@ -127,6 +152,7 @@ class Settings(_Checked):
     keep_channels: bool = False
     arena: _Word[Arena] = Arena.STATIC
     input_rows: bool = False
+    step_cycles: StrictInt | str | None = None
     weights: _Word[Weights] = Weights.LINKED
     self_test: bool = False
     package: _Several[_Word[Package]] = ()
@@ -135,7 +161,7 @@ class Settings(_Checked):
 
     def for_baseline(self) -> "Settings":
         """What decides a model's ends and its meaning, on the host's own kernels."""
-        kept = {"signature", "input_shape", "channels_last", "plugin", "rounding"}
+        kept = {"signature", "input_shape", "state", "channels_last", "plugin", "rounding"}
         return Settings.of(self.model_dump(include=kept))
 
     def options(self, model: Path) -> Options:
@@ -158,15 +184,23 @@ class Settings(_Checked):
             goal=self.optimize,
             ram=None if self.ram is None else _ram_size(str(self.ram)),
             input_shapes={name: _shape(name, sizes) for name, sizes in self.input_shape.items()},
+            state=self.state,
             integer_io=self.integer_io,
             channels_last=self.channels_last,
             arena=self.arena,
             input_rows=self.input_rows,
+            step_cycles=None if self.step_cycles is None else _cycles(str(self.step_cycles)),
             weights=self.weights,
             specialises=self.weights is Weights.LINKED,
             self_test=self.self_test,
             packages=tuple(sorted(set(self.package))),
         )
+
+
+def _cycles(text: str) -> int:
+    if not re.fullmatch(r"[1-9]\d{0,17}|[1-9]\d{0,2}([,_]\d{3}){1,5}", text.strip()):
+        raise Refusal(f"--step-cycles {text} is not a count. Write it as in 120000.")
+    return int(text.replace(",", ""))
 
 
 def _ram_size(text: str) -> int:
