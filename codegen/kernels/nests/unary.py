@@ -11,7 +11,7 @@ from codegen.kernels.protocol import Kernel, Lowering, Rule
 from codegen.kernels.requantise.epilogue import Rescale, RoundingMode, Scale
 from codegen.kernels.requantise.modes import shared_rescale
 from codegen.ops.elementwise.quantize import INTEGERS, requantize_multiplier, rounds_to_even
-from codegen.ops.elementwise.unary import GeluAttributes, LeakyReluAttributes
+from codegen.ops.elementwise.unary import GeluAttributes, LeakyAttributes
 
 # A `UnaryRun`'s formula and its numbers.
 Formula = tuple[str, tuple[Hashable, ...]]
@@ -55,7 +55,7 @@ def _formula(op: Op) -> Formula | None:
     if op.kind == "QUANTIZE":
         return _requantising(op)
     if op.kind == "LEAKY_RELU":
-        return "leaky_relu", (LeakyReluAttributes.of(op).slope,)
+        return "leaky_relu", (LeakyAttributes.of(op).slope,)
     if op.kind == "GELU" and GeluAttributes.of(op).uses_tanh:
         return "tanh_gelu", ()
     return _OF_FLOATS[op.kind]
