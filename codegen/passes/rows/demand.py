@@ -53,7 +53,7 @@ def _history(
         return None
     newest, length = last - spacing * np.arange(added)[::-1], int(ages[0]) + 1
     row_bytes = tensor.nbytes // track.rows
-    shifting = copy_cycles(2 * track.planes, length * row_bytes)
+    shifting = copy_cycles(1 + track.planes, length * row_bytes)
     picks = picks_of(np.zeros_like(ages), -ages)
     copies = 1 + sum(pick.count * min(pick.rows, 2) for pick in picks)
     turning = copy_cycles(copies * track.planes, (added + len(rows)) * row_bytes)

@@ -13,7 +13,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from codegen.ir import Array, Op, Shape, Tensor
-from codegen.ir.geometry import Axis
+from codegen.ir.geometry import Axis, MirroredAxis
 from codegen.ops.arithmetic.activation import activation
 from codegen.ops.moving.rows import RUNNING_TOTAL, TotalAttributes
 from codegen.passes.prepare.expand_layers import Numbering
@@ -248,6 +248,9 @@ class Slides(Link):
         real = spanned[before : len(spanned) - after]
         if len(rows) == axis.outputs and 8 * len(real) > 7 * axis.size:
             return np.arange(axis.size), axis
+        if isinstance(axis, MirroredAxis):
+            last = axis.size - 1
+            real, before, after = last - np.abs(last - np.abs(spanned)), 0, 0
         dilation = axis.dilation // unit if axis.kernel > 1 else 1
         return real, Axis(len(real), axis.kernel, stride // unit or 1, dilation, before, after)
 

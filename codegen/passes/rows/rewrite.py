@@ -15,7 +15,7 @@ from codegen.ops.moving.rows import (
     picks_of,
     repeated_row,
 )
-from codegen.ops.moving.views import SHIFT_IN, AxisAttributes
+from codegen.ops.moving.views import SHIFT_IN, ShiftAttributes
 from codegen.passes.context import Context
 from codegen.passes.rows.demand import Demand, History
 from codegen.passes.rows.links import Link, Picked, Piece, Rows, Source, Track
@@ -159,7 +159,7 @@ class _Rewriter:
         kept = replace(newest, name=label, shape=initial.shape)
         before, after = self._numbering.tensor(kept), self._numbering.tensor(kept)
         self._variables.append(Variable(before, after, initial))
-        self._add(SHIFT_IN, [before, newest], after, label, AxisAttributes(axis=1))
+        self._add(SHIFT_IN, [before, newest], after, label, ShiftAttributes(rows=len(row)))
         return self._rows_of(after, history.length)[history.places]
 
     def _add_ring(self, history: History, newest: Tensor, row: Array, label: str) -> _Places:

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from codegen.ir import Array, DType, Op, Tensor
-from codegen.ir.geometry import Axis
+from codegen.ir import Array, Op, Tensor
+from codegen.ir.geometry import Axis, MirroredAxis
 from codegen.ops import operator_of
 from codegen.ops.arithmetic.scales import has_output_scale
+from codegen.ops.elementwise.pointwise import Division
 from codegen.ops.elementwise.table import CURVE, TABLE
 from codegen.ops.linear.dynamic_dense import DYNAMIC_DENSE
 from codegen.ops.linear.dynamic_range import ROUND_TO_INT8, RoundingAttributes
@@ -22,6 +23,7 @@ from codegen.ops.moving.remapping import MirrorAttributes
 from codegen.ops.moving.views import margins_of, numbers
 from codegen.ops.reducing import pooling, reductions
 from codegen.ops.reducing.standardise import STANDARDISE
+from codegen.ops.signal.spectra import IRFFT, SHORT_TIME, STFT, StftAttributes
 from codegen.passes.layout.reorder_axes import is_elementwise
 from codegen.passes.prepare.expand_layers import Numbering
 from codegen.passes.rows.links import (
@@ -38,8 +40,6 @@ from codegen.passes.rows.links import (
 )
 
 SLICES = ("SLICE", "STRIDED_SLICE", "SPLIT", "SPLIT_V", "UNPACK")
-# With integers, these make a run fail for as long as a bad value is anywhere in the window.
-_MAY_FAIL = ("DIV", "FLOOR_DIV", "FLOOR_MOD", "POW", "RSQRT", "SQRT", "LOG")
 
 
 class _Entry:
@@ -69,7 +69,8 @@ def link_of(op: Op, position: int, track: Track) -> Link | None:
         return None
     entry, operator = _Entry(op, position, track, axis), operator_of(op)
     if is_elementwise(op) and op.kind not in (TABLE, CURVE):
-        may_fail = op.kind in _MAY_FAIL and op.output.dtype is not DType.FLOAT32
+        # A divisor of 0 makes each run fail for as long as it is anywhere in the window.
+        may_fail = isinstance(operator, Division) and op.output.dtype.is_integer
         return None if may_fail else _broadcast(entry)
     if op.kind in _ANY_INPUT:
         return _ANY_INPUT[op.kind](entry)
@@ -126,12 +127,9 @@ def _sliding(entry: _Entry, operator: Sliding) -> Link | None:
     axis = axes[side]
     if axis == Axis(axis.size, dilation=axis.dilation):
         return entry.same_rows(entry.axis)
-    reached = np.zeros(axis.outputs, bool)
-    for _, outputs, _ in axis.taps():
-        reached[outputs] = True
     # The multiplier of a pool that rescales depends on the sizes of all its windows.
     rescales = getattr(op.attributes, "rescales", False) and (axis.before or axis.after)
-    if not entry.fills_axis or not reached.all() or rescales:
+    if not entry.fills_axis or not _reaches_all(axis) or rescales:
         return None
 
     def with_axis(layer: Op, new: Axis) -> Op:
@@ -147,6 +145,33 @@ def _sliding(entry: _Entry, operator: Sliding) -> Link | None:
         return replace(layer, attributes=own)
 
     return Slides(op, Track.along(op.output.shape, entry.axis), (entry.source,), axis, with_axis)
+
+
+def _reaches_all(axis: Axis) -> bool:
+    """Whether every window has a tap that is not padding, so that any piece has an input."""
+    reached = np.zeros(axis.outputs, bool)
+    for _, outputs, _ in axis.taps():
+        reached[outputs] = True
+    return bool(reached.all())
+
+
+def _frames(entry: _Entry) -> Link | None:
+    op, axis = entry.op, SHORT_TIME.window(entry.op).rows
+    if entry.axis != 1:
+        return None if entry.axis else entry.same_rows(0)
+    if not entry.fills_axis:
+        # A DFT of each row of a matrix has frames that lie end to end.
+        are_apart = axis == Axis(axis.size, axis.kernel, axis.kernel)
+        fits = are_apart and entry.width % (axis.kernel * entry.tensor.shape[2]) == 0
+        return SameRows(op, entry.track, (entry.source,)) if fits else None
+
+    def with_axis(layer: Op, new: Axis) -> Op:
+        margin, mirrors = (new.before, new.after), isinstance(new, MirroredAxis)
+        own = replace(StftAttributes.of(op), frame_hop=new.stride, margin=margin, mirrors=mirrors)
+        return replace(layer, attributes=own)
+
+    track = Track.along(op.output.shape, 1)
+    return Slides(op, track, (entry.source,), axis, with_axis) if _reaches_all(axis) else None
 
 
 def _matrix_product(entry: _Entry) -> Link | None:
@@ -295,7 +320,7 @@ def running_total(
 
 
 _Rule = Callable[[_Entry], Link | None]
-_LAST_AXIS = ("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION", "SignalRfft", "SignalIrfft")
+_LAST_AXIS = ("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION", "SignalRfft", "SignalIrfft", IRFFT)
 
 _ANY_INPUT: Mapping[str, _Rule] = {
     "BATCH_MATMUL": _matrix_product,
@@ -308,6 +333,7 @@ _FIRST_INPUT: Mapping[str, _Rule] = {
     "GATHER": _gather,
     ROUND_TO_INT8: _vectors(lambda op: RoundingAttributes.of(op).depth),
     STANDARDISE: _standardise,
+    STFT: _frames,
     TABLE: _vectors(lambda op: op.input(1).shape[0]),
     "TRANSPOSE": _transpose,
     **dict.fromkeys(("FULLY_CONNECTED", DYNAMIC_DENSE), _vectors(lambda op: op.input(1).shape[1])),
