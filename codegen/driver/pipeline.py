@@ -1,13 +1,15 @@
 """The compiler's stages, in order."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
+from codegen.driver.stream_choice import best_stream
 from codegen.emit.layer_size import LayerSizes
 from codegen.frontend.onnx import is_onnx, read_onnx
 from codegen.frontend.tflite import read_model
-from codegen.ir import Graph
+from codegen.ir import Graph, Op
 from codegen.kernels.choice import Choice
 from codegen.kernels.protocol import Kernel
 from codegen.kernels.registry import backends_for
@@ -19,7 +21,10 @@ from codegen.passes.prepare.expand_layers import Numbering
 from codegen.passes.prepare.infer_shapes import Inference, infer_shapes
 from codegen.passes.prepare.name_layers import Labeller
 from codegen.passes.prepare.set_input_shapes import set_input_shapes
-from codegen.passes.sequence import FIRST, LAST, ON_SOURCE, run_passes
+from codegen.passes.rows.demand import Demand
+from codegen.passes.rows.rewrite import rewritten
+from codegen.passes.rows.streaming import Streaming
+from codegen.passes.sequence import BY_ROWS, FIRST, LAST, ON_SOURCE, Rewritten, run_passes
 from codegen.plan.analysis import Analysis
 from codegen.support import progress
 from codegen.support.errors import Obstacle
@@ -54,25 +59,69 @@ def analyse(model: Graph, options: Options, plugins: Sequence[Kernel] = ()) -> A
         context = Context(source, options, Numbering(source), labeller, selector.mappers)
         source, after = run_passes(ON_SOURCE, context)
         inference, early = Inference(source), early | after
-    analysis = _analysed(inference, options, selector, labeller)
-    return replace(analysis, after_pass={**early, **analysis.after_pass})
+    return _analysed(inference, options, selector, labeller, early)
 
 
 def _analysed(
-    inference: Inference, options: Options, selector: Selector, labeller: Labeller
+    inference: Inference,
+    options: Options,
+    selector: Selector,
+    labeller: Labeller,
+    early: Mapping[str, Graph],
+) -> Analysis:
+    """`early` has the graph after each pass that has already run."""
+    source = inference.graph
+    plugged = frozenset(kind for kernel in selector.plugins for kind in kernel.operators)
+
+    def cycles(op: Op) -> int:
+        return selector.cycles(replace(op, specialises=options.specialises))
+
+    context = Context(
+        source, options, Numbering(source), labeller, selector.mappers, plugged, cycles
+    )
+    if inference.obstacles:
+        graph, after = run_passes(FIRST[:1], context)
+        return _with_kernels(
+            inference, source, Rewritten(graph, {**early, **after}), context, selector
+        )
+    simplified, after = run_passes((*FIRST, *selector.backends[0].passes), context)
+    after = {**early, **after}
+
+    def finished(graph: Graph, context: Context, after: Mapping[str, Graph]) -> Analysis:
+        by_rows = run_passes(BY_ROWS, replace(context, source=graph))
+        passes = (*selector.backends[0].last_passes, *LAST)
+        last = run_passes(passes, replace(context, source=by_rows.graph))
+        followed = source if by_rows.graph is simplified else by_rows.graph
+        result = Rewritten(last.graph, {**after, **by_rows.after, **last.after})
+        return _with_kernels(inference, followed, result, context, selector)
+
+    if options.stream is None:
+        return finished(simplified, context, after)
+    streaming = Streaming(simplified, context, options.stream)
+
+    def streamed(demand: Demand) -> Analysis:
+        # A choice that is given up must not use up labels.
+        own = replace(context, labeller=deepcopy(labeller))
+        graph = rewritten(streaming.timeline, demand, own)
+        analysis = finished(graph, own, {**after, "stream": graph})
+        return replace(analysis, stream=streaming.summary(demand))
+
+    return best_stream(streaming.choices(), streamed, options)
+
+
+def _with_kernels(
+    inference: Inference, followed: Graph, result: Rewritten, context: Context, selector: Selector
 ) -> Analysis:
     source, obstacles = inference.graph, inference.obstacles
-    passes = FIRST[:1] if obstacles else (*FIRST, *selector.backends[0].passes, *LAST)
-    plugged = frozenset(kind for kernel in selector.plugins for kind in kernel.operators)
-    context = Context(source, options, Numbering(source), labeller, selector.mappers, plugged)
-    graph, after = run_passes(passes, context)
+    options, labeller, (graph, after) = context.options, context.labeller, result
     bodies: dict[int, tuple[Analysis, ...]] = {}
     ops = []
     for op in graph.ops:
         if op.bodies and not obstacles:
             inner = options.for_body(keep_io=op.kind == "WHILE")
             bodies[op.index] = parts = tuple(
-                _analysed(Inference(body), inner, selector.exact(), labeller) for body in op.bodies
+                _analysed(Inference(body), inner, selector.exact(), labeller, {})
+                for body in op.bodies
             )
             obstacles += tuple(obstacle for part in parts for obstacle in part.obstacles)
             size = 0 if obstacles else max(part.plan.total_size for part in parts)
@@ -84,4 +133,6 @@ def _analysed(
     choices = tuple(choice for choice in found if isinstance(choice, Choice))
     obstacles += tuple(obstacle for obstacle in found if isinstance(obstacle, Obstacle))
     graph = replace(graph, ops=tuple(ops))
-    return Analysis(options, selector.backends, source, graph, choices, obstacles, bodies, after)
+    return Analysis(
+        options, selector.backends, source, graph, choices, obstacles, bodies, after, followed
+    )

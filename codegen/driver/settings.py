@@ -11,6 +11,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    StrictFloat,
     StrictInt,
     ValidationError,
 )
@@ -21,12 +22,14 @@ from codegen.ir import Rounding, Shape
 from codegen.support.errors import Refusal, describe_faults
 from codegen.support.names import checked_name, default_name
 from codegen.target import load_target, parse_size
-from codegen.target.options import Arena, Goal, Options, Package, Weights
+from codegen.target.options import Arena, Goal, Options, Package, Stream, Weights
 
 File = str | PathLike[str]
 
 _T = TypeVar("_T")
 _Word = Annotated[_T, BeforeValidator(lambda v: v.lower() if isinstance(v, str) else v)]
+# As text, True is no number. As it stands, it would be taken for 1.
+_Whole = Annotated[int, BeforeValidator(str)]
 _Several = Annotated[
     tuple[_T, ...], BeforeValidator(lambda v: [v] if isinstance(v, str | Path) else v)
 ]
@@ -46,6 +49,9 @@ class Keywords(TypedDict, total=False):
     signature: str
     input_shape: Mapping[str, Sequence[int] | str]
     state: Mapping[str, str] | Sequence[str]
+    stream: int
+    stream_axis: int
+    stream_rate: float | str
     integer_io: bool
     channels_last: bool
     plugin: Sequence[File]
@@ -145,6 +151,9 @@ class Settings(_Checked):
     signature: str | None = None
     input_shape: dict[str, tuple[int, ...] | str] = {}
     state: Annotated[dict[str, str], BeforeValidator(_state_pairs)] = {}
+    stream: _Whole | None = None
+    stream_axis: _Whole | None = None
+    stream_rate: StrictInt | StrictFloat | str | None = None
     integer_io: bool = False
     channels_last: bool = False
     plugin: _Several[Path] = ()
@@ -163,6 +172,22 @@ class Settings(_Checked):
         """What decides a model's ends and its meaning, on the host's own kernels."""
         kept = {"signature", "input_shape", "state", "channels_last", "plugin", "rounding"}
         return Settings.of(self.model_dump(include=kept))
+
+    def _stream(self) -> Stream | None:
+        if self.stream is None:
+            if (self.stream_axis, self.stream_rate) != (None, None):
+                option = "--stream-rate" if self.stream_axis is None else "--stream-axis"
+                raise Refusal(f"{option} describes a stream. Give its hop too, as in --stream 1.")
+            return None
+        if self.stream < 1:
+            raise Refusal(f"--stream {self.stream} is not a count. Give a whole number from 1 up.")
+        if self.input_rows:
+            raise Refusal(
+                "--stream does not work with --input-rows, since a run then takes only a hop of "
+                "input 0. Leave one of them out."
+            )
+        rate = None if self.stream_rate is None else _rate(str(self.stream_rate))
+        return Stream(self.stream, 1 if self.stream_axis is None else self.stream_axis, rate)
 
     def options(self, model: Path) -> Options:
         if self.weights is Weights.SEPARATE and (self.plugin or self.self_test):
@@ -185,6 +210,7 @@ class Settings(_Checked):
             ram=None if self.ram is None else _ram_size(str(self.ram)),
             input_shapes={name: _shape(name, sizes) for name, sizes in self.input_shape.items()},
             state=self.state,
+            stream=self._stream(),
             integer_io=self.integer_io,
             channels_last=self.channels_last,
             arena=self.arena,
@@ -201,6 +227,13 @@ def _cycles(text: str) -> int:
     if not re.fullmatch(r"[1-9]\d{0,17}|[1-9]\d{0,2}([,_]\d{3}){1,5}", text.strip()):
         raise Refusal(f"--step-cycles {text} is not a count. Write it as in 120000.")
     return int(text.replace(",", ""))
+
+
+def _rate(text: str) -> float:
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d{1,20})?) *(k?)(?:hz)?", text.strip().lower())
+    if not found or not float(found[1]):
+        raise Refusal(f"--stream-rate {text} is not a rate. Write it as in 50 or 16kHz.")
+    return float(found[1] + "e3" * len(found[2]))
 
 
 def _ram_size(text: str) -> int:

@@ -52,7 +52,9 @@ def build(analysis: Analysis, tilings: Mapping[str, Tiling] | None = None) -> Bu
     if analysis.options.arena is Arena.INSTANCE and (found := list(_outside_instance(plan))):
         raise UnsupportedModel(found)
     progress.now("Writing C")
-    built = Build(analysis, plan, *render_sources(analysis.graph, plan, analysis.options))
+    built = Build(
+        analysis, plan, *render_sources(analysis.graph, plan, analysis.options, analysis.stream)
+    )
     for name, needed in built.constant_memory.items():
         if (room := target.memories[name].size) is not None and needed > room:
             cause = f"the constants need {needed:,} bytes, and {target.name} has {room:,}"

@@ -20,6 +20,7 @@ from codegen.ir import Array, DType, Graph
 from codegen.kernels.choice import Candidate
 from codegen.kernels.code_size import c_bytes
 from codegen.kernels.registry import PLUGIN, builtin_backends
+from codegen.passes.rows.streaming import Streamed
 from codegen.plan.memory.alignment import aligned_only_memories
 from codegen.plan.memory.constants import bytes_read, share_out
 from codegen.plan.rows import row_count
@@ -116,7 +117,7 @@ def _digest(text: str) -> str:
 
 
 def render_sources(
-    graph: Graph, plan: Plan, options: Options
+    graph: Graph, plan: Plan, options: Options, stream: Streamed | None = None
 ) -> tuple[dict[str, str], Blob | None, int]:
     """Each file's name and text, the blob if the weights are separate, and the code's bytes."""
     name, schedule, known = options.name, plan.schedule, builtin_backends(options.target)
@@ -142,6 +143,7 @@ def render_sources(
         "stamp": _STAMP,
         "code_stamp": _CODE_STAMP,
         "state": state,
+        "stream": stream,
         "borrows": options.arena is Arena.CALLER,
         "alignment": max(options.target.ram.alignment, *(t.size for t in scope.types.values())),
         "aligned_only": aligned_only_memories(plan, options.target),

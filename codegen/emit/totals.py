@@ -6,6 +6,7 @@ from codegen.ir import DType, Rounding
 from codegen.ir.expressions import Operand, Text, Value, bracketed, cast, choose, expr
 from codegen.ops.arithmetic.activation import Clamp
 from codegen.ops.arithmetic.fixed_point import Multiplier
+from codegen.ops.moving.rows import TotalAttributes
 
 _LARGEST = ("MAX_POOL_2D", "REDUCE_MAX", "ARG_MAX")
 _SMALLEST = ("REDUCE_MIN", "ARG_MIN")
@@ -17,7 +18,10 @@ class Total:
 
     def __init__(self, compute: Arithmetic) -> None:
         self._compute, op = compute, compute.op
-        self._kind, self._source = op.kind, op.input(0)
+        self._source = op.input(0)
+        if isinstance(op.attributes, TotalAttributes):
+            op = op.attributes.whole
+        self._kind = op.kind
         dtype = self._source.dtype
         self._is_float = dtype is DType.FLOAT32
         self.compares = op.kind in (*_LARGEST, *_SMALLEST)

@@ -42,6 +42,8 @@ class Backend:
     library: Library | None = None
     # Whether --kernels may add it to a target that does not list it.
     is_optional: bool = False
+    # More of its passes, which run once the layers have been cut down to the rows they compute.
+    last_passes: tuple[Pass, ...] = ()
 
     def find(self, operator: str, signature: str | None) -> list[Kernel]:
         return [k for k in self.kernels if operator in k.operators and signature in k.signatures]

@@ -6,10 +6,6 @@ from typing import NamedTuple
 from codegen.kernels.choice import Candidate
 from codegen.target import Memory
 
-# Of memcpy and memmove.
-CYCLES_PER_COPY = 30
-CYCLES_PER_COPIED_BYTE = 0.8
-
 # How many calls a layer makes with each count of pixels.
 Calls = Sequence[tuple[int, int]]
 

@@ -7,6 +7,7 @@ from itertools import groupby
 from codegen.ir import Op
 from codegen.kernels.backend import Backend
 from codegen.kernels.choice import Candidate, Choice
+from codegen.kernels.cost import whole_layer
 from codegen.kernels.protocol import Kernel
 from codegen.kernels.ranking import ranked
 from codegen.kernels.registry import PLUGIN
@@ -45,6 +46,13 @@ class Selector:
             else:
                 folded = f"{op.kind} on {op.input(0).dtype} is supported only on constants"
                 yield Obstacle(_summary(choice.passed_over) or folded, REPLACE_LAYER, op.title)
+
+    def cycles(self, op: Op) -> int:
+        """Of the best kernel for the whole layer, or 0 if there is none."""
+        found = (
+            each for each in self.kernels([] if op.bodies else [op]) if isinstance(each, Choice)
+        )
+        return sum(whole_layer(choice.candidates[0], self.flash).cycles for choice in found)
 
     def mappers(self, ops: Iterable[Op]) -> dict[Op, Choice]:
         """For the layers, views among them, that a vendor's graph is to take."""

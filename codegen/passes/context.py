@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from codegen.ir import Graph, Op
+from codegen.ops import operator_of
 from codegen.passes.prepare.expand_layers import Numbering
 from codegen.passes.prepare.name_layers import Labeller
 from codegen.target.options import Options
@@ -21,6 +22,8 @@ class Context:
     mappers: Callable[[Iterable[Op]], Mapping[Op, Any]] = lambda _: {}
     # The kinds of layer for which a plug-in has a kernel.
     plugged: frozenset[str] = frozenset()
+    # Estimates the cycles of a whole layer.
+    cycles: Callable[[Op], int] = lambda op: operator_of(op).macs(op) + op.output.count
 
     @classmethod
     def alone(cls, graph: Graph, options: Options) -> "Context":

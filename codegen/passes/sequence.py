@@ -14,6 +14,7 @@ from codegen.passes.memory.separate_outputs import separate_outputs
 from codegen.passes.memory.update_in_place import update_in_place
 from codegen.passes.prepare.carry_state import carry_state
 from codegen.passes.prepare.integer_ends import integer_ends
+from codegen.passes.rows.skip_unused_rows import skip_unused_rows
 from codegen.passes.simplify.fold_constants import fold_constants
 from codegen.passes.simplify.fold_dilation import fold_dilation
 from codegen.passes.simplify.fold_padding import fold_padding
@@ -58,6 +59,9 @@ FOR_SPEED = (
     Pass(remove_dead_layers),
     Pass(drop_channels, lambda options: options.specialises and not options.keep_channels),
 )
+# These cut layers into pieces that the user's model does not have. If they or --stream change the
+# graph, `verify` follows the result, and checks its outputs against those of the user's model.
+BY_ROWS = (Pass(skip_unused_rows, lambda options: not options.input_rows),)
 LAST = (
     Pass(join_parts),
     Pass(separate_outputs),

@@ -7,6 +7,7 @@ from functools import cached_property
 from codegen.ir import Graph
 from codegen.kernels.backend import Backend
 from codegen.kernels.choice import Choice
+from codegen.passes.rows.streaming import Streamed
 from codegen.plan.check.checker import check_plan, check_sizes
 from codegen.plan.instalments.dividing import in_instalments
 from codegen.plan.memory.alignment import library_obstacles
@@ -35,6 +36,9 @@ class Analysis:
     bodies: Mapping[int, tuple["Analysis", ...]]
     # The graph after each pass that ran, by the pass's name.
     after_pass: Mapping[str, Graph]
+    # The graph whose layers `verify` follows. It is `source`, unless layers were cut into rows.
+    followed: Graph
+    stream: Streamed | None = None
 
     @cached_property
     def plan(self) -> Plan:

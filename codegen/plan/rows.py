@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from codegen.ir import Array, Graph, Op, Tensor
 from codegen.ir.row_layouts import Rowwise
 from codegen.kernels.choice import Candidate, Choice
-from codegen.kernels.cost import CYCLES_PER_COPIED_BYTE, CYCLES_PER_COPY
 from codegen.kernels.protocol import Kernel, Lowering, Speed
 from codegen.ops.base import Operator
 from codegen.ops.storage import Storage
 from codegen.support.errors import Obstacle, UnsupportedModel
+from codegen.target.copying import CYCLES_PER_COPIED_BYTE, CYCLES_PER_COPY
 
 _KIND = "READ_ROWS"
 _TO_CHANNELS_LAST = [0, 2, 3, 1]

@@ -33,12 +33,17 @@ class Buffer:
     persistent: bool = False
     # Of state: the constant that `NAME_reset` fills it with.
     initial: "Buffer | None" = None
+    # If that holds only one row of each plane: the planes, and the rows that each is copied to.
+    repeats: tuple[int, int] = (1, 1)
 
     @classmethod
     def of_state(cls, name: str, values: Array, memory: str) -> "Buffer":
-        alignment = DType(values.dtype.name).scalar.size
-        initial = cls(f"{name}_initial", values.nbytes, alignment, FLASH, Constant(name, values))
-        return cls(name, values.nbytes, alignment, memory, None, True, initial)
+        """Of [planes, rows, width] that is one row broadcast, flash holds just that row."""
+        alignment, stored, repeats = DType(values.dtype.name).scalar.size, values, (1, 1)
+        if values.ndim == 3 and values.shape[1] > 1 and values.strides[1] == 0:
+            stored, repeats = values[:, 0].copy(), values.shape[:2]
+        initial = cls(f"{name}_initial", stored.nbytes, alignment, FLASH, Constant(name, stored))
+        return cls(name, values.nbytes, alignment, memory, None, True, initial, repeats)
 
     @property
     def repeated_byte(self) -> int | None:

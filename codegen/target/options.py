@@ -34,6 +34,16 @@ class Package(StrEnum):
 
 
 @dataclass(frozen=True)
+class Stream:
+    """Input 0 is a window that slides along `axis`, by `hop` positions in each run."""
+
+    hop: int
+    axis: int = 1
+    # Positions of that axis in a second, if the user has said.
+    rate: float | None = None
+
+
+@dataclass(frozen=True)
 class Options:
     name: str
     target: Target
@@ -54,6 +64,7 @@ class Options:
     input_shapes: Mapping[str, Shape] = field(default_factory=dict)
     # By name: each input that becomes state, with the output that is its next value.
     state: Mapping[str, str] = field(default_factory=dict)
+    stream: Stream | None = None
     integer_io: bool = False
     channels_last: bool = False
     arena: Arena = Arena.STATIC
@@ -72,4 +83,4 @@ class Options:
         target = self.target.model_copy(update={"memories": memories})
         goal = self.goal if self.ram is None else Goal.RAM
         whole = replace(self, ram=None, arena=Arena.STATIC, input_rows=False, step_cycles=None)
-        return replace(whole, target=target, keep_io=keep_io, goal=goal)
+        return replace(whole, target=target, keep_io=keep_io, goal=goal, stream=None)

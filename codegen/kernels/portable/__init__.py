@@ -12,7 +12,7 @@ from codegen.kernels.portable import (
     reductions,
     softmax,
 )
-from codegen.kernels.portable.moving import indexing, scattering, strided, tables
+from codegen.kernels.portable.moving import indexing, rows, scattering, strided, tables
 from codegen.kernels.portable.weighted import dynamic, linear, palette, sparse
 
 KERNELS = (
@@ -30,6 +30,7 @@ KERNELS = (
     *pooling.KERNELS,
     *recurrent.KERNELS,
     *reductions.KERNELS,
+    *rows.KERNELS,
     *scattering.KERNELS,
     *softmax.KERNELS,
     *sparse.KERNELS,

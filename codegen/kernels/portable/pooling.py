@@ -11,13 +11,18 @@ from codegen.ops.arithmetic.activation import output_clamp
 from codegen.ops.reducing.pooling import AVERAGE_POOL, OPERATORS
 
 
-def lower_pool(op: Op, template: str) -> Lowering:
-    window = OPERATORS[op.kind].window(op)
-    pixels = window.rows.size * window.columns.size
+def pool_parameters(op: Op) -> dict[str, object]:
+    """What `portable/totals.j2` needs, to turn a window's total into the output."""
     finish: dict[str, object] = {"clamp": output_clamp(op)}
     if op.kind == "AVERAGE_POOL_2D":
         finish["multiplier"] = AVERAGE_POOL.multiplier(op)
         finish["common_count"] = finish["multiplier"] and AVERAGE_POOL.common_count(op)
+    return finish
+
+
+def lower_pool(op: Op, template: str) -> Lowering:
+    window, finish = OPERATORS[op.kind].window(op), pool_parameters(op)
+    pixels = window.rows.size * window.columns.size
     sees_all = window.cut(window.whole).inputs[0].count == op.input(0).count
     is_global = sees_all and op.output.count == window.out_channels and pixels > 1
     return Lowering(

@@ -188,7 +188,10 @@ class _Rewriter:
         is_all = first.count == output.count and len(own.picks) == own.picks[0].count == 1
         if not is_all or first.is_constant:
             self._add(TAKE_ROWS, inputs, output, label, own)
-        elif may_differ and (first.shape, first.quantization) == (output.shape, output.quantization):
+        elif may_differ and (first.shape, first.quantization) == (
+            output.shape,
+            output.quantization,
+        ):
             return first
         else:
             self._add("RESHAPE", inputs, output, label)
@@ -198,7 +201,12 @@ class _Rewriter:
         return self._numbering.tensor(replace(tensor, shape=track.resized(tensor.shape, rows)))
 
     def _add(
-        self, kind: str, inputs: list[Tensor], output: Tensor, label: str, own: Attributes | None = None
+        self,
+        kind: str,
+        inputs: list[Tensor],
+        output: Tensor,
+        label: str,
+        own: Attributes | None = None,
     ) -> None:
         layer = self._numbering.layer(kind, inputs, output, own)
         self._ops.append(self._labeller.labelled(layer, label))

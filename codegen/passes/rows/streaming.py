@@ -61,7 +61,9 @@ class Streaming:
         self.timeline = timeline = Timeline(graph, window, self._track, stream.hop)
         self._pricing = Pricing(timeline, context.cycles)
         links = timeline.links
-        self._keepable = frozenset(t for t in timeline.motions if t in links and not links[t].is_free)
+        self._keepable = frozenset(
+            t for t in timeline.motions if t in links and not links[t].is_free
+        )
         self._trials_left = _MOST_LAYERS_PRICED // (len(graph.ops) + 1)
 
     def choices(self) -> Iterator[Demand]:

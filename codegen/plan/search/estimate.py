@@ -6,8 +6,6 @@ from typing import NamedTuple
 from codegen.ir.geometry import Window
 from codegen.kernels.choice import Candidate
 from codegen.kernels.cost import (
-    CYCLES_PER_COPIED_BYTE,
-    CYCLES_PER_COPY,
     Calls,
     cycles_of,
     weight_traffic,
@@ -15,6 +13,7 @@ from codegen.kernels.cost import (
 from codegen.kernels.protocol import MAC_OPERANDS
 from codegen.plan.slices.bands import BandInput, Bands
 from codegen.target import MAIN_MEMORY, Memory, Target
+from codegen.target.copying import CYCLES_PER_COPIED_BYTE, CYCLES_PER_COPY
 
 # In a cost's `ram`, which settles ties: a byte of main memory counts as this many of a bank.
 MAIN_WEIGHT = 2
