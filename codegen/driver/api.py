@@ -1,7 +1,7 @@
 """The Python API, which the command line uses too. `docs/python.md` is its manual."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
@@ -22,7 +22,8 @@ from codegen.driver.settings import (
 from codegen.emit.build import Build, build
 from codegen.emit.outputs import OutputFile, OutputFolder, write_folders
 from codegen.harness.bench import measure as benching
-from codegen.harness.inputs.fitting import FileHints, given_readings
+from codegen.harness.inputs.fitting import FileHints, Reading, given_readings
+from codegen.harness.inputs.hops import streamed_cases
 from codegen.harness.inputs.input_files import read_files
 from codegen.harness.inputs.recordings import cases_of
 from codegen.harness.run.workspace import Case, run_model
@@ -120,8 +121,11 @@ class Model:
         return Compiled({**files, own: as_json(report).encode()}, report, self.files_read)
 
     def run(self, *inputs: ArrayLike) -> list[Array]:
-        """Builds the C and runs it once. Floats for a quantised input are real values."""
-        return self.run_sequence([inputs])[0]
+        """Builds the C and runs it once. Floats for a quantised input are real values.
+
+        Under `stream`, a whole window or a recording gives the outputs after its last hop.
+        """
+        return self.run_sequence([inputs])[-1]
 
     def run_sequence(self, cases: Cases, hop: int | None = None) -> list[list[Array]]:
         """Runs one build on each case in turn, and keeps the state between them."""
@@ -149,7 +153,7 @@ class Model:
         from codegen.report.accuracy import evaluation_report
 
         built, least = self.build, least_accuracy(min_accuracy)
-        dataset = _dataset(data, built.graph, reading)
+        dataset = _dataset(data, evaluating.sampled_graph(built), reading)
         score = evaluating.score_of(built, dataset)
         if least is not None and not (score.task and score.task.classifier):
             raise Refusal(
@@ -194,13 +198,18 @@ class Model:
         self, cases: Mapping[str, Case], seed: int = 0, against: str | None = None
     ) -> Report:
         from codegen.harness.verify.against import check_runtime, compare_with
+        from codegen.harness.verify.streams import made_up_stream, with_reset
         from codegen.report.accuracy import with_verdict
 
         built = self.build
         if against is not None:
             check_runtime(against, self._file)
-        cases = cases or stimuli(built.graph, seed)
-        report = verify_report(built, verifying.verify(built, cases))
+        if self.analysis.stream:
+            cases = cases or made_up_stream(self.analysis, seed)
+            report = verify_report(built, verifying.verify(built, with_reset(cases)))
+        else:
+            cases = cases or stimuli(built.graph, seed)
+            report = verify_report(built, verifying.verify(built, cases))
         if against is None:
             return report
         return with_verdict(report, compare_with(against, self._file, built, cases))
@@ -208,7 +217,13 @@ class Model:
     def read_cases(
         self, paths: Sequence[Path], hints: FileHints, hop: int | None = None
     ) -> Mapping[str, Case]:
-        return cases_of(self.build.graph, read_files(self.build.graph, paths, hints), hop)
+        graph = self.build.graph
+        if self.analysis.stream:
+            # What a file's numbers mean follows from the layers that read the whole window.
+            window, *others = self.analysis.source.inputs
+            newest = replace(window, shape=graph.inputs[0].shape)
+            graph = replace(self.analysis.source, inputs=(newest, *others))
+        return self._cases(read_files(graph, paths, hints), hop)
 
     @cached_property
     def build(self) -> Build:
@@ -217,7 +232,12 @@ class Model:
     def _given(self, cases: Cases, hop: int | None) -> Mapping[str, Case]:
         graph = self.build.graph
         named = {f"case {number}": given_readings(graph, c) for number, c in enumerate(cases, 1)}
-        return cases_of(graph, named, hop)
+        return self._cases(named, hop)
+
+    def _cases(self, given: Mapping[str, Sequence[Reading]], hop: int | None) -> Mapping[str, Case]:
+        if self.analysis.stream:
+            return streamed_cases(self.analysis, given, hop)
+        return cases_of(self.build.graph, given, hop)
 
     def _baseline(self, model: "File | Model") -> Build:
         if isinstance(model, Model):
@@ -238,7 +258,8 @@ class Model:
         return ModelFile(self._path, settings.signature, analysis.source, state)
 
     def _as_filed(self, path: Path) -> Analysis:
-        ends = {"integer_io": False, "channels_last": False, "state": {}}
+        ends: dict[str, object] = {"integer_io": False, "channels_last": False, "state": {}}
+        ends |= dict.fromkeys(("stream", "stream_axis", "stream_rate"))
         return Model(path, self._settings.model_copy(update=ends)).analysis
 
 

@@ -1,18 +1,19 @@
 """What may lie beside a model's C: a self-test, and the files that make the folder a package."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
 from codegen.emit.build import Build
 from codegen.emit.environment import render
+from codegen.harness.inputs.hops import runs_of_window
 from codegen.harness.run.vendor import called_libraries
 from codegen.harness.verify.compare import is_mixed, tolerance
 from codegen.harness.verify.layers import modelled_tensors
 from codegen.harness.verify.stimuli import stimuli
 from codegen.ir import Array, Graph
-from codegen.ops import operator_of
+from codegen.ops import operator_of, values_of
 from codegen.ops.interpreter import Interpreter, operands
 from codegen.support.errors import Refusal
 from codegen.support.statuses import status_macros
@@ -43,7 +44,7 @@ _FORWARDED = {
 }
 # A softmax gives one answer to most noise, so the smooth inputs come first.
 _PATTERNS = ("smooth with noise", "noise", "smooth", "faint noise", "middle")
-_RUNS = 2
+_RUNS, _MOST_HOPS = 2, 128
 
 
 def render_extras(build: Build) -> dict[str, str]:
@@ -96,22 +97,28 @@ def _self_test_runs(
     build: Build, is_modelled: bool
 ) -> Iterator[tuple[Sequence[Array], list[tuple[Array, float]]]]:
     """Inputs, and each expected output with its tolerance. They come from the numpy reference,
-    but for the layers that our model of a library rounds."""
-    source = build.analysis.source
+    but for the layers that our model of a library rounds.
+
+    Under --stream, input 0 has a window's hops end to end, and the outputs are those of the last.
+    """
+    source, graph = build.analysis.source, build.analysis.followed
     made_up = stimuli(source)
-    usable = ((name, made_up[name]) for name in _PATTERNS if _is_usable(source, made_up[name]))
-    cases = dict(islice(usable, _RUNS))
-    if not cases:
+    usable = (made_up[name] for name in _PATTERNS if _is_usable(source, made_up[name]))
+    checks = [runs_of_window(build.analysis, case)[-_MOST_HOPS:] for case in islice(usable, _RUNS)]
+    if not checks:
         raise Refusal("--self-test found no made-up input that the model accepts. Leave it out.")
-    rounded = modelled_tensors(build, cases) if is_modelled else [{} for _ in cases]
-    interpreter = Interpreter(source)
-    for case, given in zip(cases.values(), rounded, strict=True):
-        values = interpreter.start(case)
-        for op in source.ops:
-            values[op.output.id] = given.get(op.output.id, interpreter.evaluate(op, values))
-        interpreter.finish(values)
-        outputs = (values[tensor.id] for tensor in source.outputs)
-        yield case, [(output, tolerance(output, is_mixed(source))) for output in outputs]
+    cases = {f"run {at}": case for at, case in enumerate(chain.from_iterable(checks))}
+    rounded = iter(modelled_tensors(build, cases) if is_modelled else [{} for _ in cases])
+    interpreter = Interpreter(graph)
+    for runs in checks:
+        for case in runs:
+            values, given = interpreter.start(case), next(rounded)
+            for op in graph.ops:
+                values[op.output.id] = given.get(op.output.id, interpreter.evaluate(op, values))
+            interpreter.finish(values)
+        inputs = [np.stack([case[0] for case in runs]), *case[1:]] if runs[1:] else case
+        outputs = values_of(graph.outputs, values)
+        yield inputs, [(output, tolerance(output, is_mixed(source))) for output in outputs]
 
 
 def _is_usable(graph: Graph, case: Sequence[Array]) -> bool:

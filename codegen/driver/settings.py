@@ -171,6 +171,8 @@ class Settings(_Checked):
     def for_baseline(self) -> "Settings":
         """What decides a model's ends and its meaning, on the host's own kernels."""
         kept = {"signature", "input_shape", "state", "channels_last", "plugin", "rounding"}
+        # Under --state a sample is a run, and so a hop. Otherwise it is a whole window.
+        kept |= {"stream", "stream_axis"} if self.state else set()
         return Settings.of(self.model_dump(include=kept))
 
     def _stream(self) -> Stream | None:

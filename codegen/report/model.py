@@ -13,6 +13,7 @@ from codegen.kernels.choice import Candidate
 from codegen.kernels.cost import whole_layer
 from codegen.ops import operator_of
 from codegen.ops.sequential.control import REGION
+from codegen.passes.simplify.remove_dead_layers import without_dead_layers
 from codegen.plan.analysis import Analysis
 from codegen.plan.schedule import Buffer, Plan
 from codegen.report.likely_state import likely_state
@@ -56,6 +57,15 @@ def estimate(target: Target, plan: Plan) -> Report:
         report["instalments"] = plan.instalment_count
         report["estimated_longest_instalment"] = plan.longest_instalment
     return report
+
+
+def stream_report(analysis: Analysis) -> Report:
+    """Nothing, without --stream."""
+    asked, found = analysis.options.stream, analysis.stream
+    if not (asked and found):
+        return {}
+    own = {**found._asdict(), "faster_hops": list(found.faster_hops)}
+    return {"stream": {"hop": asked.hop, "rate": asked.rate, **own}}
 
 
 def milliseconds(target: Target, cycles: int, prefix: str = "") -> Report:
@@ -146,6 +156,7 @@ def _heading(analysis: Analysis) -> Report:
         "input_rows": options.input_rows,
         **({"step_cycles": options.step_cycles} if options.step_cycles else {}),
         **({"state": dict(options.state)} if options.state else {}),
+        **stream_report(analysis),
         "optimize": str(options.goal),
         "inputs": list(map(tensor_report, analysis.graph.inputs)),
         "outputs": list(map(tensor_report, analysis.graph.outputs)),
@@ -171,18 +182,26 @@ def _steps(plan: Plan, homes: Mapping[Buffer, str]) -> list[Report]:
 def _layers(analysis: Analysis, plan: Plan | None) -> list[Report]:
     """Every layer of the user's model, and what became of it."""
     best = (choice.candidates[0] for choice in analysis.choices)
-    mapped = (c for step in best if step.op.kind == REGION for c in step.lowering.mapped)
+    mapped = [c for step in best if step.op.kind == REGION for c in step.lowering.mapped]
     choices = {choice.candidates[0].op.index: choice for choice in (*analysis.choices, *mapped)}
-    steps = {index: choice.candidates[0] for index, choice in choices.items()}
-    steps.update((step.op.index, step) for step in (plan.schedule.steps if plan else ()))
+    steps = {c.candidates[0].op.label: c.candidates[0] for c in (*analysis.choices, *mapped)}
+    steps.update((step.op.label, step) for step in (plan.schedule.steps if plan else ()))
+    # The pieces of a layer that was cut into rows all have its index.
+    pieces = defaultdict(list)
+    for piece in steps.values():
+        pieces[piece.op.index].append(piece)
     remaining = {op.index for op in analysis.graph.ops}
     absorbed = {earlier.index for op in analysis.graph.ops for earlier in op.absorbed}
+    if is_cut := analysis.followed is not analysis.source:
+        # A layer that only moved rows has become part of the copies before its readers.
+        absorbed.update(op.index for op in without_dead_layers(analysis.source).ops)
     notes = defaultdict(list)
     for obstacle in analysis.obstacles:
         notes[obstacle.layer].append(obstacle.cause)
     layers, flash = [], analysis.options.target.flash
     for op in analysis.source.ops:
-        step = steps.get(op.index)
+        own = pieces[op.index]
+        step = own[0] if own else None
         if step:
             fate, notes[op.title] = "kernel", list(choices[op.index].passed_over)
         elif notes[op.title]:
@@ -200,8 +219,8 @@ def _layers(analysis: Analysis, plan: Plan | None) -> list[Report]:
                 "fate": fate,
                 "backend": step and step.backend,
                 "kernel": step and step.kernel.name,
-                "macs": macs(op) if step else 0,
-                "estimated_cycles": whole_layer(step, flash).cycles if step else 0,
+                "macs": sum(macs(p.op) for p in own) if is_cut else macs(op) if step else 0,
+                "estimated_cycles": sum(whole_layer(piece, flash).cycles for piece in own),
                 "notes": notes[op.title],
             }
         )

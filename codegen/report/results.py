@@ -19,6 +19,7 @@ from codegen.report.model import (
     macs,
     milliseconds,
     step_identity,
+    stream_report,
     tensor_report,
 )
 
@@ -95,8 +96,27 @@ def bench_report(build: Build, result: Benchmark) -> Report:
         "flash_bytes": result.flash_bytes,
         "ram_bytes": result.static_ram_bytes,
         "stack_bytes": result.stack_bytes,
+        **stream_report(build.analysis),
+        **_per_second(build, result),
         "layers": layers,
     }
+
+
+def _per_second(build: Build, result: Benchmark) -> Report:
+    """What a second of input costs, if the user has given the stream's rate."""
+    stream = build.options.stream
+    if not (stream and stream.rate):
+        return {}
+    runs = stream.rate / stream.hop
+    spent: Report = {
+        "runs": runs,
+        "instructions": round(runs * result.instructions),
+        "cycles": None,
+    }
+    if isinstance(result.time, Time):
+        spent["cycles"] = cycles = round(runs * result.time.cycles)
+        spent |= milliseconds(build.options.target, cycles)
+    return {"per_second": spent}
 
 
 def heading(build: Build) -> Report:

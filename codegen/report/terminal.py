@@ -67,6 +67,30 @@ def _estimate(report: Report) -> None:
         say(f"  longest  {longest:>12,} cycles, of {report['instalments']:,} instalments")
 
 
+def _stream(report: Report) -> None:
+    if not (stream := report.get("stream")):
+        return
+    say(
+        f"A run is a hop: {stream['hop']:,} of the window's {stream['window']:,} positions along "
+        f"axis {stream['axis']}. {stream['kept_bytes']:,} bytes of rows are kept between runs."
+    )
+    if hops := stream["faster_hops"]:
+        say(
+            f"A hop of {stream['hop']} does not suit the model's strides. "
+            f"--stream {' or '.join(map(str, hops))} would be faster for the same input.",
+            "yellow",
+        )
+
+
+def _per_second(report: Report) -> None:
+    if spent := report.get("per_second"):
+        unit = "instructions" if spent["cycles"] is None else "cycles"
+        load = (
+            f", {spent['milliseconds'] / 1000:.1%} of the core" if "milliseconds" in spent else ""
+        )
+        say(f"A second of input is {spent['runs']:,g} runs: {spent[unit]:,} {unit}{load}.")
+
+
 def _totals(report: Report) -> None:
     say(f"RAM        {sum(report['memory'].values()):>12,} bytes")
     has_banks = not set(report["memory"]) <= set(SLOW_MEMORIES)
@@ -79,6 +103,7 @@ def _totals(report: Report) -> None:
         say(f"  in {name:<6}{size:>12,} bytes")
     say(f"MACs       {report['macs']:>12,}")
     _estimate(report)
+    _stream(report)
     if has_banks:
         say(f"Moved      {report['transfer_bytes']:>12,} bytes a run")
     for step in report["steps"]:
@@ -303,6 +328,8 @@ def show_benchmark(report: Report) -> None:
     say(f"Instructions {report['instructions']:>10,}", None if is_timed else "bold")
     for label, key in (("Flash", "flash"), ("Static RAM", "ram"), ("Stack", "stack")):
         say(f"{label:<11}{report[f'{key}_bytes']:>12,} bytes")
+    _stream(report)
+    _per_second(report)
     say(f"Instructions were counted on {report['ran_on']}. {report['timing']}")
 
 

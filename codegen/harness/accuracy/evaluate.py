@@ -20,7 +20,8 @@ from codegen.harness.accuracy.scores import (
 )
 from codegen.harness.inputs.datasets import Dataset
 from codegen.harness.inputs.fitting import Reading, fitted_case, real_values, squeezed
-from codegen.harness.run.workspace import Case, outputs_of, workspace
+from codegen.harness.inputs.hops import runs_of_window
+from codegen.harness.run.workspace import AfterReset, Case, outputs_of, workspace
 from codegen.ir import Array, Graph, Tensor, format_shape
 from codegen.ops.parts import output_parts
 from codegen.support import progress
@@ -100,6 +101,12 @@ class Evaluation:
     comparison: BaselineComparison | None
 
 
+def sampled_graph(build: Build) -> Graph:
+    """The one whose inputs a sample has: a whole window, unless samples are consecutive runs."""
+    is_windowed = build.analysis.stream and not build.options.state
+    return build.analysis.source if is_windowed else build.graph
+
+
 def score_of(build: Build, dataset: Dataset) -> Score:
     """A score with no samples in it yet. Labels that fit no output are refused."""
     # The layers that run on the device may be fused, or hidden in a vendor's graph.
@@ -109,9 +116,9 @@ def score_of(build: Build, dataset: Dataset) -> Score:
 
 def evaluate(build: Build, dataset: Dataset, score: Score, baseline: Build | None) -> Evaluation:
     """Under --state, the samples are consecutive runs. Otherwise each starts from a reset."""
-    graph, comparison = build.graph, None
+    graph, comparison = sampled_graph(build), None
     if baseline:
-        _check_inputs(graph, baseline.graph)
+        _check_inputs(graph, sampled_graph(baseline))
         comparison = BaselineComparison(score, baseline.analysis.source, dataset)
     labels = repeat(None) if dataset.labels is None else iter(dataset.labels)
     with ExitStack() as stack:
@@ -121,12 +128,12 @@ def evaluate(build: Build, dataset: Dataset, score: Score, baseline: Build | Non
             results, wanted = run(cases), list(islice(labels, len(batch)))
             for outputs, label in zip(results, wanted, strict=True):
                 score.add(outputs, label)
-            if comparison and run_baseline:
-                other = comparison.baseline
+            if baseline and comparison and run_baseline:
+                other, ends = comparison.baseline, sampled_graph(baseline)
                 same = (
                     map(_as_real, *pair, graph.inputs) for pair in zip(batch, cases, strict=True)
                 )
-                others = run_baseline([fitted_case(other.graph, list(each)) for each in same])
+                others = run_baseline([fitted_case(ends, list(each)) for each in same])
                 for ours, theirs, label in zip(results, others, wanted, strict=True):
                     other.add(theirs, label)
                     comparison.add(ours, theirs)
@@ -136,14 +143,23 @@ def evaluate(build: Build, dataset: Dataset, score: Score, baseline: Build | Non
 def _runner(build: Build, stack: ExitStack) -> Callable[[Sequence[Case]], Sequence[_Outputs]]:
     space = stack.enter_context(workspace(build))
     program = space.link_plain()
-    afresh = not build.options.state
-    return lambda cases: outputs_of(build, space.execute(program, cases, afresh=afresh))
+
+    def run(samples: Sequence[Case]) -> Sequence[_Outputs]:
+        if build.options.state:
+            return outputs_of(build, space.execute(program, samples))
+        runs = [runs_of_window(build.analysis, sample) for sample in samples]
+        cases = [case for first, *rest in runs for case in (AfterReset(first), *rest)]
+        outputs, hops = outputs_of(build, space.execute(program, cases)), len(runs[0])
+        return outputs[hops - 1 :: hops]
+
+    return run
 
 
 def _batches(dataset: Dataset, build: Build) -> Iterator[list[list[Reading]]]:
     """State lasts only as long as the program, so samples that share it are one batch."""
-    graph = build.graph
-    fitting = _BATCH_BYTES // sum(8 * t.count for t in (*graph.inputs, *graph.outputs))
+    graph, stream = build.graph, build.analysis.stream
+    runs = -(-stream.window // graph.inputs[0].shape[stream.axis]) if stream else 1
+    fitting = _BATCH_BYTES // sum(8 * t.count for t in (*graph.inputs, *graph.outputs)) // runs
     size = max(1, min(max(dataset.count // _BATCHES, _FEWEST_SAMPLES), _MOST_SAMPLES, fitting))
     samples = progress.counted(dataset.samples(), dataset.count)
     while batch := list(islice(samples, None if build.options.state else size)):

@@ -117,6 +117,7 @@ class Machine:
             self._call("init")
         if self._build.blob:
             self._call("load_weights", *self.symbols["lite2c_blob"])
+        self._call("reset")
         for position, value in enumerate(case):
             if position == 0 and self._build.options.input_rows:
                 # As `struct lite2c_frame`, with no row asked for yet.

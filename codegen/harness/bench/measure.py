@@ -11,7 +11,7 @@ import numpy as np
 from codegen.emit.build import Build
 from codegen.harness.bench.times import Time, TimedRun
 from codegen.harness.run import tools
-from codegen.harness.run.workspace import Case, Record, Workspace, workspace
+from codegen.harness.run.workspace import AfterReset, Case, Record, Workspace, workspace
 from codegen.harness.verify.stimuli import stimuli
 from codegen.kernels.choice import Candidate
 from codegen.plan.schedule import Call, unrolled
@@ -49,7 +49,8 @@ def bench(build: Build, by_layer: bool = True) -> Benchmark:
             f"Target {target.name} has no emulator, so its instructions cannot be counted. "
             "Use one that has, such as --target cortex-m4."
         )
-    case = stimuli(build.graph)["noise"]
+    # Otherwise the first run would give the state its first values, and be charged for that.
+    case = AfterReset(stimuli(build.graph)["noise"])
     steps = [call.step for call in unrolled(build.plan.schedule.body) if isinstance(call, Call)]
     with workspace(build) as space:
         fine, coarse = _run_twice(space, space.link_plain(), case, 0)

@@ -7,14 +7,11 @@ import numpy as np
 
 from codegen.harness.inputs.fitting import Reading, fitted, squeezed
 from codegen.harness.inputs.recordings import check_run_count, runs_of_input
+from codegen.harness.run.workspace import AfterReset
 from codegen.ir import Array, Tensor, format_shape
 from codegen.passes.rows.timeline import real_zeros
 from codegen.plan.analysis import Analysis
 from codegen.support.errors import Refusal
-
-
-class AfterReset(list[Array]):
-    """A case that runs just after `NAME_reset`."""
 
 
 def hops_of(analysis: Analysis, recording: Array) -> list[Array]:

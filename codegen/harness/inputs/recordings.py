@@ -41,7 +41,7 @@ def _refuse_recordings(graph: Graph, readings: Sequence[Reading]) -> None:
 
 def _runs(graph: Graph, readings: Sequence[Reading], hop: int) -> list[list[Array]]:
     """An input that is no recording is the same in each run."""
-    windows = [_windows(*pair, hop) for pair in zip(readings, graph.inputs, strict=True)]
+    windows = [runs_of_input(*pair, hop) for pair in zip(readings, graph.inputs, strict=True)]
     counts = {
         reading.source: len(own)
         for reading, tensor, own in zip(readings, graph.inputs, windows, strict=True)
@@ -51,15 +51,19 @@ def _runs(graph: Graph, readings: Sequence[Reading], hop: int) -> list[list[Arra
     if len(set(counts.values())) > 1:
         lengths = " and ".join(f"{source} gives {runs:,}" for source, runs in counts.items())
         raise Refusal(f"Of runs, {lengths}. Make the recordings equally long.")
-    if count > MOST_RUNS or count * sum(t.nbytes for t in graph.inputs) > limits.FILE_BYTES:
-        raise Refusal(
-            f"--hop {hop} gives {count:,} runs, and the limit is {MOST_RUNS:,}, with "
-            f"{limits.FILE_BYTES:,} bytes of inputs. Take a longer hop or a shorter recording."
-        )
+    check_run_count(f"--hop {hop}", count, graph)
     return [
         [own[run % len(own)].reshape(t.shape) for own, t in zip(windows, graph.inputs, strict=True)]
         for run in range(count)
     ]
+
+
+def check_run_count(option: str, count: int, graph: Graph) -> None:
+    if count > MOST_RUNS or count * sum(t.nbytes for t in graph.inputs) > limits.FILE_BYTES:
+        raise Refusal(
+            f"{option} gives {count:,} runs, and the limit is {MOST_RUNS:,}, with "
+            f"{limits.FILE_BYTES:,} bytes of inputs. Take a longer hop or a shorter recording."
+        )
 
 
 def _time_axis(reading: Reading, tensor: Tensor) -> int | None:
@@ -73,7 +77,7 @@ def _time_axis(reading: Reading, tensor: Tensor) -> int | None:
     return unequal[0] if len(unequal) == 1 and given > wanted else None
 
 
-def _windows(reading: Reading, tensor: Tensor, hop: int) -> Array:
+def runs_of_input(reading: Reading, tensor: Tensor, hop: int) -> Array:
     """Views, with the runs on the first axis. A last part that fills no input is left over."""
     if (axis := _time_axis(reading, tensor)) is None:
         return fitted(reading, tensor)[np.newaxis]

@@ -12,6 +12,7 @@ from codegen.frontend.onnx import is_onnx
 from codegen.frontend.tflite.containers import flatbuffer_in
 from codegen.harness.accuracy.scores import last_computed
 from codegen.harness.inputs.fitting import Reading, fitted, real_values
+from codegen.harness.inputs.hops import Windows
 from codegen.harness.run.workspace import Case, workspace
 from codegen.harness.verify.compare import FLOAT_TOLERANCE, MIXED_STEPS, difference_within, is_mixed
 from codegen.ir import Array, Graph, Tensor
@@ -75,7 +76,8 @@ def check_runtime(runtime: str, file: ModelFile) -> None:
 def compare_with(runtime: str, file: ModelFile, build: Build, cases: Mapping[str, Case]) -> Verdict:
     graph, title = build.graph, runtimes.RUNTIMES[runtime].title
     runs = _successful_runs(build, cases)
-    fed = [_as_filed(cases[name], graph.inputs, file.inputs) for name in runs]
+    windows, inputs = Windows(build.analysis), build.analysis.source.inputs
+    fed = [_as_filed(windows.after(cases[name]), inputs, file.inputs) for name in runs]
     is_exact, largest, faults = _rounds_alike(runtime, build, file), 0.0, []
     for (name, outputs), expected in zip(runs.items(), _run(runtime, file, fed), strict=True):
         ours = _as_filed(outputs, graph.outputs, file.outputs)
@@ -105,7 +107,7 @@ def _successful_runs(build: Build, cases: Mapping[str, Case]) -> dict[str, Seque
             records = space.execute(program, [cases[name] for name in names]).records
             pairs = zip(names, records, strict=False)
             runs = {name: record.outputs for name, record in pairs if not record.measured.status}
-            if len(runs) in (0, len(names)) or not build.graph.variables:
+            if len(runs) in (0, len(names)) or not (build.graph.variables or build.options.stream):
                 return dict(runs)
             names = list(runs)
 

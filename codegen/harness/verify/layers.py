@@ -1,18 +1,19 @@
 """Judges the C that ships against the model that the user gave, layer by layer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from codegen.emit.build import Build
 from codegen.emit.build import build as build_from
+from codegen.harness.inputs.hops import Windows
 from codegen.harness.run.vendor import called_libraries, stand_in_header, vendor_of
-from codegen.harness.run.workspace import Case, Execution, Record, Workspace, workspace
+from codegen.harness.run.workspace import AfterReset, Case, Execution, Record, Workspace, workspace
 from codegen.harness.verify.compare import difference, is_mixed
 from codegen.harness.verify.stimuli import stimuli
 from codegen.harness.verify.taps import Observation, Taps
 from codegen.ir import Array, Op, Tensor
 from codegen.kernels.choice import Candidate
-from codegen.ops import evaluate, is_free_view, operator_of
+from codegen.ops import evaluate, is_free_view, operator_of, values_of
 from codegen.ops.interpreter import Interpreter, operands
 from codegen.ops.sequential.control import REGION, TAKE_RESULT
 from codegen.plan.memory.traffic import slow_bytes, transfer_bytes
@@ -130,7 +131,7 @@ def _judge_traffic(build: Build, record: Record, result: Verification) -> None:
 
 class _Judge:
     def __init__(self, build: Build, cases: tuple[str, ...]) -> None:
-        self._build, self._source = build, build.analysis.source
+        self._build, self._source = build, build.analysis.followed
         steps: dict[int, Candidate] = {}
         for step in build.plan.schedule.steps:
             for layer in step.lowering.mappers or [step]:
@@ -146,13 +147,21 @@ class _Judge:
         self._ops = (*self._source.ops, *added)
         self._views = {op.output.id: op for op in build.graph.ops if is_free_view(op)}
         self._readers = [step.op for step in steps.values() if reads_rows(step)]
-        self._following, self._alone = Interpreter(self._source), Interpreter(self._source)
+        self._whole, self._windows = build.analysis.source, Windows(build.analysis)
+        self._reset()
         self._has_state = any(buffer.initial for buffer in build.plan.schedule.buffers)
         self._layers = {output: LayerResult(step) for output, step in steps.items()}
         self.result = Verification(cases, list(self._layers.values()), [])
 
+    def _reset(self) -> None:
+        # The first takes each layer's inputs from the C. The others run on their own.
+        self._following, self._in_pieces = Interpreter(self._source), Interpreter(self._source)
+        self._alone = Interpreter(self._whole)
+
     def compare(self, name: str, case: Case, seen: Observation, record: Record) -> None:
         progress.now(f"Comparing with the reference on {name}")
+        if isinstance(case, AfterReset):
+            self._reset()
         values = self._following.start(case)
         drifted = fails = False
         for op in self._readers:
@@ -175,10 +184,11 @@ class _Judge:
         if ((status := record.measured.status) != Status.OK) != fails:
             explained = vendor_of(self._build).explained(status)
             self.result.faults.append(f'on "{name}", the run returns {explained}')
-        self._compare_outputs(name, record, values, mixed=False)
+        self._compare_outputs(name, record.outputs, values, mixed=False)
         self._following.finish(values)
-        if (drifted or self._has_state) and self.result.first_faulty_layer is None:
-            self._compare_end_to_end(name, record, self._alone.run(case))
+        may_differ = drifted or self._has_state or self._source is not self._whole
+        if may_differ and self.result.first_faulty_layer is None:
+            self._compare_end_to_end(name, case, record)
 
     def _follow_rewritten(
         self, op: Op, name: str, seen: Observation, values: dict[int, Array]
@@ -209,13 +219,18 @@ class _Judge:
         known = [value for value in inputs if value is not None]
         return evaluate(view, known) if len(known) == len(inputs) else None
 
-    def _compare_end_to_end(self, name: str, record: Record, values: Mapping[int, Array]) -> None:
-        """Float errors that are small in each layer must stay small. A vendor's need not."""
+    def _compare_end_to_end(self, name: str, case: Case, record: Record) -> None:
+        """Float errors that are small in each layer must stay small. A vendor's need not, so its
+        layers' references stand in for them, to show that their pieces make up the whole."""
+        values = self._alone.run(self._windows.after(case))
         pairs = zip(record.outputs, self._source.outputs, strict=True)
         largest = max(difference(actual, values[tensor.id]).largest for actual, tensor in pairs)
         self.result.end_to_end_difference = max(self.result.end_to_end_difference, largest)
         if not any(layer.step.kernel.tolerance for layer in self.result.layers):
-            self._compare_outputs(name, record, values, is_mixed(self._source))
+            self._compare_outputs(name, record.outputs, values, is_mixed(self._whole))
+        elif self._source is not self._whole:
+            outputs = values_of(self._source.outputs, self._in_pieces.run(case))
+            self._compare_outputs(name, outputs, values, is_mixed(self._whole))
 
     def note_crash(self, tapped: Execution, taps: Taps) -> None:
         if tapped.crash is None:
@@ -243,10 +258,10 @@ class _Judge:
         return drifted
 
     def _compare_outputs(
-        self, name: str, record: Record, values: Mapping[int, Array], mixed: bool
+        self, name: str, outputs: Sequence[Array], values: Mapping[int, Array], mixed: bool
     ) -> None:
         for position, tensor in enumerate(self._source.outputs):
-            found = difference(record.outputs[position], values[tensor.id], mixed)
+            found = difference(outputs[position], values[tensor.id], mixed)
             if found.wrong:
                 self.result.faults.append(
                     f'on "{name}", output {position} differs: {found.example}'

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
-from codegen.harness.inputs.hops import AfterReset, runs_of_window
+from codegen.harness.inputs.hops import runs_of_window
+from codegen.harness.run.workspace import AfterReset
 from codegen.harness.verify.stimuli import stimuli
 from codegen.ir import Array
 from codegen.plan.analysis import Analysis

@@ -216,7 +216,8 @@ class Slides(Link):
         at_start, at_end = self._padded(rows)
         ends = (part for part in (rows[at_start], rows[at_end & ~at_start]) if len(part))
         pieces = [np.arange(part[0], part[-1] + 1, _spacing(part)) for part in ends]
-        return pieces + [middle] * bool(len(middle := rows[~(at_start | at_end)]))
+        middle = rows[~(at_start | at_end)]
+        return [*pieces, middle] if len(middle) else pieces
 
     def reads(self, rows: Rows) -> list[RowsRead]:
         return [RowsRead(0, self._window(rows)[0])]

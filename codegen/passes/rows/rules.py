@@ -304,7 +304,7 @@ def running_total(
     source, channels, operator = op.input(0), op.output.count, operator_of(op)
     if isinstance(operator, reductions.TotalReduction):
         reduced = [a in operator.axes(op) for a, size in enumerate(source.shape) if size > 1]
-        adds_all = reduced == sorted(reduced, reverse=True)
+        adds_all = reduced[0] and reduced == sorted(reduced, reverse=True)
     elif operator is pooling.AVERAGE_POOL:
         window = pooling.AVERAGE_POOL.window(op)
         sees_all = window.cut(window.whole).inputs[0].count == source.count

@@ -60,10 +60,10 @@ class Timeline:
         followed = [(at, tensor) for at, tensor in followed if tensor.id in self.tracks]
         for position, tensor in sorted(followed, key=lambda pair: pair[1].id not in self.motions):
             track = self.tracks[tensor.id]
-            link = link_of(op, position, track)
-            if link is None and position == 0 and (motion := self.motions.get(tensor.id)):
-                link = running_total(op, track, motion, partial(self.resting_row, tensor))
-            if link:
+            total = None
+            if position == 0 and (motion := self.motions.get(tensor.id)):
+                total = running_total(op, track, motion, partial(self.resting_row, tensor))
+            if link := total or link_of(op, position, track):
                 self.links[op.output.id], self.tracks[op.output.id] = link, link.track
                 self._note_motion(link)
                 return
