@@ -31,6 +31,10 @@ Case = Sequence[Array]
 _UNINSTRUMENTED = ("-fno-stack-protector", "-fno-lto")
 
 
+class AfterReset(list[Array]):
+    """A case that is to run just after `NAME_reset`."""
+
+
 class Measurement(NamedTuple):
     """`struct board_measurement`."""
 
@@ -143,13 +147,11 @@ class Workspace:
         cases: Sequence[Case],
         hook_bytes: int = 0,
         shift: int = tools.EXACT_SHIFT,
-        afresh: bool = False,
     ) -> Execution:
-        """`hook_bytes` is how much the program's hooks write during one run. With `afresh`, the
-        model's state is reset before each case."""
-        marker = _STARTS_AFRESH if afresh else _KEEPS_STATE
+        """`hook_bytes` is how much the program's hooks write during one run."""
         with (self.folder / "input.bin").open("wb") as file:
             for case in cases:
+                marker = _STARTS_AFRESH if isinstance(case, AfterReset) else _KEEPS_STATE
                 file.writelines([marker, *(value.tobytes() for value in case)])
         written = self.folder / "output.bin"
         written.write_bytes(b"")
@@ -229,7 +231,9 @@ class Workspace:
             flags = [*self._flags, *(() if is_as_shipped else self._sanitizers)]
             if source == "board.c" and self._target.emulator:
                 flags += _UNINSTRUMENTED
-            shared = self._support.values() if source in self._support else ()
+            shared = list(self._support.values()) if source in self._support else []
+            if source.startswith("model/"):
+                shared = [*self._support.values(), *map(str.encode, self._build.sources.values())]
             self._objects[source] = tools.compile_object(
                 self._target, source, flags, self.folder, shared
             )
