@@ -63,8 +63,10 @@ class Helpers:
             else:
                 self._names[key] = name
                 text = isa and isa.sources.get(stem)
-                template = TemplateText(text) if text else f"{owner}/helpers/{stem}.c.j2"
-                source = render(template, name=name, helper=self, **parameters)
+                folder = (isa and isa.templates) or owner
+                template = TemplateText(text) if text else f"{folder}/helpers/{stem}.c.j2"
+                known = isa.vocabulary(self.core) if isa else {}
+                source = render(template, name=name, helper=self, **known, **parameters)
             self.usual_sources.append(source.strip())
         return self._names[key]
 

@@ -44,6 +44,8 @@ class Backend:
     is_optional: bool = False
     # More of its passes, which run once the layers have been cut down to the rows they compute.
     last_passes: tuple[Pass, ...] = ()
+    # Whether our own kernels make unaligned accesses whatever the target says, as a library may.
+    needs_unaligned: bool = False
 
     def find(self, operator: str, signature: str | None) -> list[Kernel]:
         return [k for k in self.kernels if operator in k.operators and signature in k.signatures]

@@ -38,6 +38,12 @@ class InstructionSet:
     routines: Mapping[str, RoutineBuilder] = field(default_factory=dict)
     # Helpers in C, as the text of a template that defines the function `name`.
     sources: Mapping[str, str] = field(default_factory=dict)
+    # The folder under `templates/isa` that has its helpers, if sets share one.
+    templates: str = ""
+    # More names for those templates, such as a core's intrinsics.
+    vocabulary: Callable[[Core], Mapping[str, object]] = lambda _: {}
+    # Whether its code cannot do without loads and stores at any address.
+    needs_unaligned: bool = False
     # For a type of values, the helper clamp(values, count, low, high), which works in place and
     # touches nothing past `count`. A type that is left out gets a plain loop.
     clamps: Mapping[DType, str] = field(default_factory=dict)
@@ -65,4 +71,4 @@ class InstructionSet:
     def backend(self, core: Core, specialises: bool = True) -> Backend:
         general = () if specialises else self.general_kernels
         kernels = (*self.nested_kernels(core), *self.other_kernels(core), *general)
-        return Backend(self.backend_name, kernels)
+        return Backend(self.backend_name, kernels, needs_unaligned=self.needs_unaligned)

@@ -7,6 +7,7 @@ from codegen.kernels.general import generalised
 from codegen.kernels.isa.arm_dsp import ARM_DSP
 from codegen.kernels.isa.helium import HELIUM
 from codegen.kernels.isa.scalar import SCALAR
+from codegen.kernels.isa.simd import AVX2, NEON
 from codegen.kernels.portable.weighted.small_weights import declining
 from codegen.kernels.vendor import acl, cmsis_nn, mli, tim_vx
 from codegen.support.errors import Refusal
@@ -14,7 +15,7 @@ from codegen.target import Target
 from codegen.target.options import Options
 
 # To add an instruction set, add it here.
-INSTRUCTION_SETS = {isa.name: isa for isa in (ARM_DSP, HELIUM, SCALAR)}
+INSTRUCTION_SETS = {isa.name: isa for isa in (ARM_DSP, HELIUM, SCALAR, AVX2, NEON)}
 # The back end that every target falls back to.
 PORTABLE = SCALAR.backend_name
 PLUGIN = "plugin"

@@ -64,7 +64,7 @@ def plan_memory(analysis: Analysis, tilings: Mapping[str, Tiling] | None = None)
     check_plan(plan, analysis.graph, analysis.options.keep_io)
     if not tilings:
         check_sizes(plan, analysis.options.target)
-    libraries = [backend.name for backend in analysis.backends if backend.library]
+    libraries = [own.name for own in analysis.backends if own.library or own.needs_unaligned]
     if obstacles := list(library_obstacles(plan, analysis.options.target, libraries)):
         raise UnsupportedModel(obstacles)
     return plan

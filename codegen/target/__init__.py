@@ -106,6 +106,8 @@ class Toolchain(_Table):
     flags: tuple[str, ...] = ()
     # A command that runs the toolchain's programs on this machine.
     runner: tuple[str, ...] = ()
+    # What this machine's x86 processor must have to run them, as GCC's -m flags name it.
+    cpu_features: tuple[Annotated[str, Field(pattern=r"^[a-z0-9.]+$")], ...] = ()
     # What a user who lacks the compiler is told to install.
     packages: str
 
@@ -139,6 +141,8 @@ class Core(_Table):
     unaligned_words: bool = True
     # Whether a load can issue together with a multiply.
     dual_issue: bool = False
+    # Whether NEON has SDOT, which multiplies bytes four to a lane.
+    dot_product: bool = False
     # Whether the firmware keeps r9 for itself, so that no assembly may use it.
     reserves_r9: bool = False
     # Whether the assembly's sections are marked as code that is never read as data.
@@ -148,7 +152,17 @@ class Core(_Table):
     # The core whose instruction timings the estimate and `bench` go by.
     timings: (
         Annotated[
-            Literal["cortex-m0plus", "cortex-m4", "cortex-m33", "cortex-m7", "cortex-m55"], _LOWER
+            Literal[
+                "cortex-m0plus",
+                "cortex-m4",
+                "cortex-m33",
+                "cortex-m7",
+                "cortex-m55",
+                "cortex-a53",
+                "cortex-a76",
+                "x86-64",
+            ],
+            _LOWER,
         ]
         | None
     ) = None

@@ -183,6 +183,12 @@ _M55 = Timings(
     refills=(2, 3, 4),
 )
 
+
+def _application_core(c_factor: float) -> Timings:
+    """It runs no assembly of ours, so only the speed of its C matters."""
+    return replace(_M4, pipelines_across_memories=True, c_factor=c_factor, is_counted=False)
+
+
 TIMINGS = {
     "cortex-m0plus": _M0_PLUS,
     "cortex-m4": _M4,
@@ -190,6 +196,10 @@ TIMINGS = {
     "cortex-m33": _M4,
     "cortex-m7": _M7,
     "cortex-m55": _M55,
+    # Assumed, from how many instructions each can start in a cycle.
+    "cortex-a53": _application_core(0.6),
+    "cortex-a76": _application_core(0.25),
+    "x86-64": _application_core(0.2),
 }
 # For a core that names no table. It is not known to lose by loading from two memories in turn.
 ASSUMED_TIMINGS = replace(_M4, pipelines_across_memories=True, is_counted=False)

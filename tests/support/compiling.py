@@ -9,6 +9,7 @@ import pytest
 from codegen.driver.pipeline import analyse
 from codegen.emit.build import build
 from codegen.frontend.tflite import parse_model
+from codegen.harness.run.tools import runs_here
 from codegen.harness.run.vendor import installed
 from codegen.harness.run.workspace import run_model, workspace
 from codegen.harness.verify.compare import difference
@@ -52,6 +53,8 @@ def need_tools(name):
         if builtin_backends(target)[backend].builds_graphs and not installed(backend).is_dir():
             pytest.skip(f"needs {backend}, which `make vendor-libs` installs")
     need(target.toolchain.compiler, *([target.emulator.program] if target.emulator else []))
+    if not runs_here(target):
+        pytest.skip(f"needs a processor with {' and '.join(target.toolchain.cpu_features)}")
 
 
 def strict_target(name, flags=(), memory=None):

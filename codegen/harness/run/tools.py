@@ -38,6 +38,29 @@ def require_tools(target: Target) -> None:
         _require(target, program, target.toolchain.packages)
     if target.emulator:
         _require(target, target.emulator.program, target.emulator.packages)
+    if not runs_here(target):
+        raise Refusal(
+            f"Running C for {target.name} needs an x86 processor with "
+            f"{' and '.join(target.toolchain.cpu_features)}, which this machine lacks. "
+            "Use --target host, whose integers are the same. `compile` works on any machine."
+        )
+
+
+def runs_here(target: Target) -> bool:
+    """Whether the processor that runs the target's programs has all of its `cpu_features`."""
+    toolchain = target.toolchain
+    features = toolchain.cpu_features
+    return not features or _has_features(toolchain.compiler, toolchain.runner, features)
+
+
+@cache
+def _has_features(compiler: str, runner: tuple[str, ...], features: tuple[str, ...]) -> bool:
+    """Asks a program that is built without them. For another processor it does not even build."""
+    tests = " && ".join(f'__builtin_cpu_supports("{feature}")' for feature in features)
+    with TemporaryDirectory(prefix="lite2c-") as folder:
+        Path(folder, "ask.c").write_bytes(f"int main(void) {{ return !({tests}); }}\n".encode())
+        commands = [compiler, "ask.c", "-o", "ask"], [*runner, str(Path(folder, "ask"))]
+        return all(run_tool(command, Path(folder)).returncode == 0 for command in commands)
 
 
 def _require(target: Target, program: str, packages: str) -> None:

@@ -131,7 +131,7 @@ def binary(micro: Microkernel, prescale: bool = False) -> Iterator[Kernel]:
 
     rule = Rule("multipliers of 2^-31 or more", _multipliers_in_range)
     kinds, rules = micro.families or _SYMBOLS, {"int8": (rule,), "int16": (rule, SYMMETRIC)}
-    rules[FINE_CONSTANT] = rules["int8"]
+    rules[FINE_CONSTANT] = rules["uint8"] = rules["int8"]
     return (
         micro.kernel(kind, [kind], types, lower, *rules.get(types, ()))
         for kind in kinds

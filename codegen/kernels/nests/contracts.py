@@ -190,7 +190,8 @@ class PanelPack(Contract):
     """void pack(PANEL *panel, const int8_t *b[, int32_t zero]), as the helper MICRO_pack
 
     Lays out `width` columns of `depth` values for a `PanelTile`: as one column of bytes after
-    another or, if the nest `widens`, as halfwords in any order, with `depth` rounded up to fours.
+    another or, if the nest `widens`, as halfwords in any order, with `depth` rounded up to fours
+    and `width` to the geometry's `lanes`.
     """
 
     width: int
@@ -305,9 +306,10 @@ class WindowMaximum(Contract):
 
 @dataclass(frozen=True)
 class PixelSums(Contract):
-    """void add_pixels(int32_t *sums, const int8_t *in, int count)
+    """void add_pixels(SUM *sums, const T *in, int count)
 
-    Adds `count` pixels to the sums of as many channels as the geometry has `lanes`.
+    Adds `count` pixels to the sums of as many channels as the geometry has `lanes`. SUM is int32_t
+    for int8 values, and float for floats.
     """
 
     # From one pixel to the next.
@@ -337,3 +339,38 @@ class SoftmaxRow(Contract):
     depth: int
     # The last index of `exps`, which also serves any greater distance.
     last: int
+
+
+@dataclass(frozen=True)
+class FloatSoftmaxRow(Contract):
+    """void softmax(float *out, const float *in)
+
+    Computes one row of `depth` values, each first multiplied by `beta`. `out` may equal `in`.
+    """
+
+    depth: int
+    beta: float
+
+
+@dataclass(frozen=True)
+class UnaryRun(Contract):
+    """void run(OUT *out, const IN *in, int count)
+
+    Applies one formula to `count` values. `out` may equal `in`. The formulas and their numbers are:
+
+    clamp        low and high, of which the second may be None
+    curve        "exp", "gelu", "logistic" or "tanh"
+    hard_swish   none
+    tanh_gelu    none
+    leaky_relu   the slope below 0
+    quantise     the output's scale and zero point, and whether ties go to even
+    dequantise   the input's scale and zero point
+    requantise   the input's zero point, a shift to the left, and a `Rescale`
+    """
+
+    # IN and OUT.
+    types: tuple[DType, DType]
+    formula: str
+    numbers: tuple[Hashable, ...]
+    # Whether `count` may be other than a multiple of 8.
+    is_ragged: bool

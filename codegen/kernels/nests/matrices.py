@@ -67,7 +67,8 @@ def panels(micro: Microkernel, widens: bool = False) -> Iterator[Kernel]:
     def scratch(op: Op) -> tuple[Scratch, ...]:
         _, depth, columns = BATCH_MATMUL.sides(op)
         if widens:
-            return (Scratch("panel", DType.UINT32, min(width, columns) * 2 * -(-depth // 4)),)
+            padded = min(width, columns + -columns % micro.geometry.lanes)
+            return (Scratch("panel", DType.UINT32, padded * 2 * -(-depth // 4)),)
         copies = not MatmulAttributes.of(op).transposes_b
         return (Scratch("panel", DType.INT8, min(width, columns) * depth),) * copies
 

@@ -23,6 +23,7 @@ def _vector_set(name: str, unit_of: Callable[[Core], VectorUnit], guard: Guard) 
         lambda core: microkernels(unit_of(core)),
         guard,
         templates="simd",
+        needs_unaligned=True,
         vocabulary=lambda core: {"v": unit_of(core), **_FOR_TEMPLATES},
     )
 

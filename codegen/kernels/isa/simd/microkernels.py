@@ -81,7 +81,10 @@ def _with_weights(unit: VectorUnit, micro: _Maker) -> Iterator[Microkernel]:
         geometry=Geometry(_TIME_STEPS, lanes=unit.floats.count),
     )
     of_bytes = "gemm_tile" if DType.INT8 in unit.products else "widening_tile"
-    speed, rule = shapes.of_whole_sums(unit, DType.INT8, 100), _short(lambda op: max(LSTM.sizes(op)[2:]))
+    speed, rule = (
+        shapes.of_whole_sums(unit, DType.INT8, 100),
+        _short(lambda op: max(LSTM.sizes(op)[2:])),
+    )
     yield replace(
         micro(partial(lstm, pack=pack), of_bytes, speed, SUMS_FIT, rule),
         geometry=Geometry(_TIME_STEPS),

@@ -73,12 +73,16 @@ class UnrolledProduct:
         self.chains = max(min(waits, 4, tile.length // 16), 1)
         loads = -(-_LEAST_WORK * product.group // (per_group * product.per_load))
         self.per_iteration = loads * product.per_load
-        self.iterations = self.run // self.per_iteration if self.run >= 2 * self.per_iteration else 0
+        self.iterations = (
+            self.run // self.per_iteration if self.run >= 2 * self.per_iteration else 0
+        )
         self.rest = self.run - self.iterations * self.per_iteration
 
         self._holds_weights = product.broadcasts and self.vectors <= pixels
         counts = (1, self.vectors) if self._holds_weights else (pixels, 1)
-        self.registers = [f"{r}{n}" for r, most in zip("xw", counts, strict=True) for n in range(most)]
+        self.registers = [
+            f"{r}{n}" for r, most in zip("xw", counts, strict=True) for n in range(most)
+        ]
         self.is_float = tile.values is DType.FLOAT32
         self.all_sums = [[self.sums(p, n) for n in range(self.vectors)] for p in range(pixels)]
         # Each further copy, and the sum that it is added to in the end.
@@ -147,7 +151,10 @@ class UnrolledFilter:
     """A `DepthwiseTile`. Without a geometry, a tap's place is its index among the addresses."""
 
     def __init__(self, unit: VectorUnit, tile: VectorFilter, geometry: TapGeometry | None) -> None:
-        self._tile, self._geometry = tile, geometry or TapGeometry(tile.columns, tile.columns, 1, 0, 0)
+        self._tile, self._geometry = (
+            tile,
+            geometry or TapGeometry(tile.columns, tile.columns, 1, 0, 0),
+        )
         self.is_float = tile.values is DType.FLOAT32
         self._group = 1 if self.is_float else unit.products[DType.INT16].group
         self.is_paired = self._group > 1
@@ -175,6 +182,8 @@ class UnrolledFilter:
                 places = [pixel * geometry.in_stride + geometry.offset(tap) for tap in own]
                 fresh = [at for at in dict.fromkeys(places) if at not in variables]
                 variables |= {at: f"x{n}" for n, at in enumerate(fresh, len(variables))}
-                uses.append(([(variables[at], at) for at in fresh], [variables[at] for at in places]))
+                uses.append(
+                    ([(variables[at], at) for at in fresh], [variables[at] for at in places])
+                )
             words = range(first * self._lanes, (first + self._group) * self._lanes, self._lanes)
             yield TapGroup(words, uses)

@@ -20,7 +20,7 @@ from codegen.ops.linear.convolution import DenseAttributes
 from codegen.ops.linear.dynamic_dense import DYNAMIC_DENSE, TYPES
 
 # Channels whose sums wait together to become floats.
-_BATCH = 32
+BATCH = 32
 
 Pack = Callable[[Channels, Window], Packing]
 
@@ -46,7 +46,7 @@ def lower(op: Op, pack: Pack = _in_rows, ends: str = "") -> Lowering:
         **packing._asdict(),
         "window": window,
         "ends": ends or "portable/levels.j2",
-        "batch": _BATCH,
+        "batch": BATCH,
         "block_size": constants[0].stride,
         "shared": shared,
         "has_bias": bool(bias),
@@ -54,7 +54,7 @@ def lower(op: Op, pack: Pack = _in_rows, ends: str = "") -> Lowering:
     }
     scratch = (
         Scratch("words", DType.UINT32, -(-window.depth // 4)),
-        Scratch("sums", DType.INT32, min(window.out_channels, _BATCH)),
+        Scratch("sums", DType.INT32, min(window.out_channels, BATCH)),
     )
     template, inputs = "nests/dynamic.c.j2", {"in": op.input(0)}
     return Lowering(template, window, inputs, parameters, constants, scratch, {}, width)
