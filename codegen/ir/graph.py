@@ -2,15 +2,19 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any, Self, dataclass_transform
+from typing import Any, NamedTuple, Self, dataclass_transform
+
+import numpy as np
 
 from codegen.ir.dtype import Array, DType
 from codegen.support.errors import Obstacle
 
 Shape = tuple[int, ...]
+# A classifier's labels, in the order of its classes.
+Classes = tuple[str, ...] | tuple[int, ...]
 
 _QUANTISABLE = (DType.INT8, DType.UINT8, DType.INT16)
 
@@ -213,6 +217,22 @@ class Variable:
         return self.before, *self.between, self.after
 
 
+class RowCount(NamedTuple):
+    """Of an output with room for more rows than a run may give."""
+
+    axis: int
+    # The key of the output that holds the count.
+    key: str
+
+
+class UserOutput(NamedTuple):
+    tensor: Tensor
+    classes: Classes = ()
+    # If its rows are counted: their axis, and the count's position among the graph's outputs.
+    counted_axis: int | None = None
+    count_position: int | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """Operators in an order in which they can run."""
@@ -225,6 +245,10 @@ class Graph:
     subgraphs: tuple["Graph", ...] = ()
     # Each output's name in the signature.
     output_keys: tuple[str, ...] = ()
+    # By those keys: the classes that an output's labels or columns stand for, and how its rows are
+    # counted. The counts are the last outputs, and users do not see them as such.
+    classes: Mapping[str, Classes] = field(default_factory=dict)
+    row_counts: Mapping[str, RowCount] = field(default_factory=dict)
     # Whether its file's format has images as NCHW.
     channels_first: bool = False
     # For the layers that passes add.
@@ -239,6 +263,38 @@ class Graph:
     def results(self) -> tuple[Tensor, ...]:
         """What must have a value when it ends."""
         return *self.outputs, *(variable.after for variable in self.variables)
+
+    @property
+    def user_outputs(self) -> list[UserOutput]:
+        keys = self.output_keys or ("",) * len(self.outputs)
+        counts, found = {own.key for own in self.row_counts.values()}, []
+        for tensor, key in zip(self.outputs, keys, strict=True):
+            if own := self.row_counts.get(key):
+                # --channels-last moves axis 1 to the end.
+                moved = (0, len(tensor.shape) - 1, *range(1, len(tensor.shape) - 1))
+                axis = moved[own.axis] if tensor.is_turned else own.axis
+                found.append(UserOutput(tensor, (), axis, keys.index(own.key)))
+            elif key not in counts:
+                found.append(UserOutput(tensor, self.classes.get(key, ())))
+        return found
+
+    @property
+    def output_accessors(self) -> list[str]:
+        """For each of `outputs`, the C function that gives its address, without the prefix."""
+        seen = len(self.user_outputs)
+        return [
+            f"output_{at}" if at < seen else f"row_count_{at - seen}"
+            for at in range(len(self.outputs))
+        ]
+
+    def trimmed(self, values: Sequence[Array]) -> list[Array]:
+        """The values of `outputs` as users see them: without the counts, or rows past those."""
+        return [
+            value
+            if own.count_position is None
+            else value.take(np.arange(values[own.count_position].item()), own.counted_axis)
+            for own, value in zip(self.user_outputs, values, strict=False)
+        ]
 
     @property
     def all_ops(self) -> Iterator[Op]:

@@ -24,6 +24,10 @@ WINDOW_EXTENT = 2**15 - 1
 SLICES = 4096
 # Of a batch. The planner takes each image of a layer in turn.
 IMAGES = 2**14
+# Of one ensemble of decision trees.
+BRANCHES = 2**21
+# That one NonMaxSuppression or NonZero has room for.
+COUNTED_ROWS = 2**20
 # Of all the constants that are computed at build time.
 FOLDED_BYTES = 2**30
 # The planner tries every way to share a layer's operands among them.

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from codegen.frontend.onnx.files import USE_FLOAT32
+from codegen.frontend.onnx.lengths import Counted, Varying, uncountable
 from codegen.ir import Array, Attributes, DType, Op, Quantization, Shape, Tensor
 from codegen.ops import BUILT_IN, evaluate, operator_of
 from codegen.ops.checks import layer_obstacles
@@ -103,6 +104,11 @@ class Builder:
         self.were_unsigned: set[Encoding] = set()
         # Conversions that have been made, by their source's id and what they give.
         self.made: dict[tuple[int, object], Tensor] = {}
+        # What each stand-in for a counted tensor stands for, by its id.
+        self.counted: dict[int, Counted] = {}
+        # The sizes that follow from a count, by id, among the layers up to `last_followed`.
+        self.varying: dict[int, Varying] = {}
+        self.last_followed = -1
         self._ids, self._folded_bytes = count(), 0
 
     def tensor(self, encoding: Encoding, shape: Shape, data: Array | None = None) -> Tensor:
@@ -254,6 +260,8 @@ class Builder:
 
     def added(self, op: Op) -> Tensor:
         operator, inputs = operator_of(op), op.present_inputs
+        if any(tensor.id in self.counted for tensor in inputs):
+            raise uncountable()
         is_constant = all(tensor.is_constant for tensor in inputs) and not op.plugin
         if not is_constant:
             if operator.signature(op) is None or not all(

@@ -11,11 +11,13 @@ import onnx
 
 from codegen.frontend.onnx import files
 from codegen.frontend.onnx.builder import Builder, Encoding
+from codegen.frontend.onnx.classical.plain_types import make_types_plain
 from codegen.frontend.onnx.files import USE_FLOAT32, damaged, text
 from codegen.frontend.onnx.walk import Walk
 from codegen.frontend.onnx.weights import with_byte_weights
 from codegen.frontend.tflite.options import plugin_options
 from codegen.ir import DType, Graph, Op, Shape, Tensor
+from codegen.ir.graph import RowCount
 from codegen.ops.base import Operator
 from codegen.passes.prepare.infer_shapes import require_storable
 from codegen.passes.prepare.set_input_shapes import set_input_shapes
@@ -26,6 +28,7 @@ from codegen.target.options import Options
 
 # A node's label goes to one of these only if it has no other layer.
 _LESSER = ("RESHAPE", "TRANSPOSE", "QUANTIZE", "DEQUANTIZE", "PAD", "SLICE", "CONCATENATION")
+_NUMBER_TEXT = "Replace the text by numbers before training, and export the model again."
 
 
 def read_model(
@@ -34,6 +37,7 @@ def read_model(
     if signature is not None:
         raise Refusal("An ONNX model has one entry point. Leave --signature out.")
     model, b = files.load(path), Builder()
+    classes = make_types_plain(model)
     obstacles = list(_end_obstacles(model.graph))
     stored = _true_inputs(model.graph)
     inputs = {} if obstacles else _inputs(b, stored, options.input_shapes)
@@ -52,7 +56,9 @@ def read_model(
             raise UnsupportedModel([*obstacles, *faults])
         graph = _graph(b, model.graph, list(inputs.values()), results, walk.faulty, options)
     limits.check_limit("operators", len(graph.ops), limits.OPERATORS)
-    return graph
+    return replace(
+        graph, classes={key: classes[key] for key in graph.output_keys if key in classes}
+    )
 
 
 def _true_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
@@ -75,7 +81,8 @@ def _end_obstacles(graph: onnx.GraphProto) -> Iterator[Obstacle]:
                 if kind == "tensor" and files.element_type(stored.elem_type).has_c_type:
                     continue
             name = files.type_name(stored.elem_type).lower() if kind == "tensor" else kind
-            yield Obstacle(f"{name} is not supported at the model's ends", USE_FLOAT32, where)
+            remedy = _NUMBER_TEXT if name == "string" else USE_FLOAT32
+            yield Obstacle(f"{name} is not supported at the model's ends", remedy, where)
 
 
 def _inputs(
@@ -132,7 +139,9 @@ def _graph(
 ) -> Graph:
     ends: dict[int, Tensor] = {}
     outputs, taken = [], {tensor.id for tensor in inputs}
-    for position, (info, result) in enumerate(zip(stored.output, results, strict=True)):
+    b.node = len(stored.node), "row_count"
+    described, row_counts = _with_counts(b, stored.output, results)
+    for position, (info, result) in enumerate(described):
         if result is None:
             continue
         code = info.type.tensor_type.elem_type
@@ -156,9 +165,29 @@ def _graph(
         graph,
         ops=tuple(_numbered(ops, len(stored.node) + 1)),
         output_keys=tuple(tensor.name for tensor in outputs),
+        row_counts=row_counts,
         channels_first=True,
         adapter=plugin_options,
     )
+
+
+def _with_counts(
+    b: Builder, infos: Sequence[onnx.ValueInfoProto], results: Sequence[Tensor | None]
+) -> tuple[list[tuple[onnx.ValueInfoProto, Tensor | None]], dict[str, RowCount]]:
+    """The outputs, with padded tensors for the counted ones, and then each distinct count."""
+    outputs, counts, row_counts = [], [], {}
+    keys: dict[int, str] = {}
+    for info, result in zip(infos, results, strict=True):
+        if own := result and b.counted.get(result.id):
+            result, length = own.padded, own.length.tensor
+            if length.id not in keys:
+                keys[length.id] = f"rows of {text(info.name)}"
+                counts.append(
+                    (onnx.ValueInfoProto(name=keys[length.id]), b.cast(length, DType.INT32))
+                )
+            row_counts[text(info.name)] = RowCount(own.axis, keys[length.id])
+        outputs.append((info, result))
+    return [*outputs, *counts], row_counts
 
 
 def _output(b: Builder, result: Tensor, integer_io: bool) -> Tensor:

@@ -12,7 +12,7 @@ from codegen.support.limits import check_limit
 def check_counts(model: ModelProto) -> None:
     """Refuses a file that is past a limit, before any of its nodes is read."""
     nodes = tensors = subgraphs = 0
-    for body in _bodies(model):
+    for body in bodies(model):
         nodes += len(body.node)
         check_limit("nodes", nodes, limits.ONNX_NODES)
         if isinstance(body, GraphProto):
@@ -39,7 +39,7 @@ def external_files(model: ModelProto, folder: Path) -> set[Path]:
     return {folder / name for name in locations if isinstance(name, str) and name.isprintable()}
 
 
-def _bodies(model: ModelProto) -> Iterator[GraphProto | FunctionProto]:
+def bodies(model: ModelProto) -> Iterator[GraphProto | FunctionProto]:
     waiting: list[GraphProto | FunctionProto] = [*model.functions, model.graph]
     while waiting:
         body = waiting.pop()
@@ -52,7 +52,7 @@ def _attributes(body: GraphProto | FunctionProto) -> Iterator[AttributeProto]:
 
 
 def _tensors(model: ModelProto) -> Iterator[TensorProto]:
-    for body in _bodies(model):
+    for body in bodies(model):
         if isinstance(body, GraphProto):
             yield from body.initializer
         yield from (each.t for each in _attributes(body) if each.HasField("t"))

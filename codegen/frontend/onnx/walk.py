@@ -11,7 +11,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
 
-from codegen.frontend.onnx import schemas
+from codegen.frontend.onnx import classical, counted, schemas
 from codegen.frontend.onnx.builder import Builder, Encoding
 from codegen.frontend.onnx.files import (
     EXPORT_AGAIN,
@@ -47,7 +47,7 @@ from codegen.support.errors import BadLayer, Obstacle
 _FAMILIES = dynamic, elementwise, matrices, moving, normalisation, quantised, recurrent, reductions
 LOWERINGS: Mapping[str, Lowering] = {
     kind: lower
-    for family in (*_FAMILIES, indexed, resizing, spectra, windows)
+    for family in (*_FAMILIES, classical, counted, indexed, resizing, spectra, windows)
     for kind, lower in family.LOWERINGS.items()
 }
 # What numpy and Python raise when shapes, lists and attributes do not fit together.
@@ -219,11 +219,10 @@ class Walk:
                 return self._called(
                     schemas.body(proto, inputs, opsets), proto, inputs, opsets, depth
                 )
-            found = LOWERINGS[kind](self._b, node)
+            results = counted.lowered(self._b, node, LOWERINGS[kind])
             schemas.require_handled(proto, node.handled, opsets)
         except _MISFITS as error:
             raise BadLayer("its inputs and attributes do not fit together") from error
-        results = [found] if isinstance(found, Tensor) else found
         if any(wanted[len(results) :]):
             raise BadLayer(f"its output {len(results)} is not supported", REPLACE_NODE)
         return results

@@ -1,6 +1,7 @@
 """Plain C99 for any core. Every target falls back to these."""
 
 from codegen.kernels.portable import (
+    classical,
     control,
     custom,
     elementwise,
@@ -11,11 +12,13 @@ from codegen.kernels.portable import (
     recurrent,
     reductions,
     softmax,
+    suppression,
 )
 from codegen.kernels.portable.moving import indexing, rows, scattering, strided, tables
 from codegen.kernels.portable.weighted import dynamic, linear, palette, sparse
 
 KERNELS = (
+    *classical.KERNELS,
     *control.KERNELS,
     *custom.KERNELS,
     *dynamic.KERNELS,
@@ -34,5 +37,6 @@ KERNELS = (
     *scattering.KERNELS,
     *softmax.KERNELS,
     *sparse.KERNELS,
+    *suppression.KERNELS,
     *tables.KERNELS,
 )

@@ -55,8 +55,7 @@ def _non_zero(b: Builder, node: Node) -> Tensor:
     if source.is_constant:
         return b.constant(np.array(source.value.nonzero(), np.int64))
     is_set = b.reshaped(b.cast(source, DType.BOOL), (size,))
-    ones = b.cast(is_set, DType.FLOAT32)
-    ranks = b.cast(b.layer("CUMSUM", ones, [0], own=CumulativeAttributes()), DType.INT32)
+    ranks = b.layer("CUMSUM", b.cast(is_set, DType.INT32), [0], own=CumulativeAttributes())
     # Each value that is set writes its place at its rank, from 1 up. The others write at 0.
     ranks_or_0 = chosen(b, is_set, ranks, b.constant(np.zeros((), np.int32)))
     every = b.constant(np.arange(size, dtype=np.int32))

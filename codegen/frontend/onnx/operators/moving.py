@@ -265,7 +265,6 @@ LOWERINGS: dict[str, Lowering] = {
     "EyeLike": _eye,
     "Flatten": _flatten,
     "Identity": lambda _, node: node[0],
-    "NonZero": lambda b, node: b.constant(np.array(node.constant(0, "input").nonzero(), np.int64)),
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,
