@@ -97,6 +97,10 @@ class Speed:
     per_panel: float = 0
     # The part of that which prepares weights. A slice of some channels pays only for its own.
     per_panel_for_weights: float = 0
+    # Of the cycles above, those that make one window ready. Each slice of channels spends them.
+    per_window: float = 0
+    # A slice takes as long as if its columns were rounded up to a multiple of this.
+    strip: int = 1
     # Of weights that each tile of a panel reads again, unless a cache holds them.
     block_bytes: int = 0
     # Of the packed weights, if that is not the model's own size.
@@ -110,7 +114,7 @@ class Speed:
     def scaled(self, factor: float) -> "Speed":
         """On a core that takes `factor` times the cycles for the same work."""
         names = ["per_mac", "per_input", "per_output", "per_call"]
-        names += ["per_panel", "per_panel_for_weights"]
+        names += ["per_panel", "per_panel_for_weights", "per_window"]
         return replace(self, **{name: factor * getattr(self, name) for name in names})
 
 

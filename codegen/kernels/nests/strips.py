@@ -226,6 +226,8 @@ def winograd(micro: Microkernel) -> Iterator[Kernel]:
                     panel=rows * min(segments * _OUTPUTS, window.columns.outputs),
                     per_panel=speed.per_panel + (window.rows.reach - 1) * per_row,
                     per_panel_for_weights=speed.per_panel,
+                    per_window=window.depth * speed.per_input,
+                    strip=segments * _OUTPUTS,
                     spare_bytes=size(window, rows, segments),
                 )
                 yield Form(own, partial(lower, rows=rows, segments=segments))

@@ -33,7 +33,7 @@ from codegen.plan.slices.tiling import channel_block, operand_regions, slice_siz
 from codegen.support import limits
 
 
-class _Way(NamedTuple):
+class WayToCut(NamedTuple):
     """One way to cut a call. The fields are in the order of preference among ways that fit."""
 
     total_cycles: int
@@ -47,7 +47,7 @@ class CallCutter:
     def __init__(self, schedule: Schedule, pricer: Pricer) -> None:
         self._schedule, self._pricer = schedule, pricer
         self._counts = call_counts(schedule.body)
-        self._ways: dict[Hashable, list[_Way]] = {}
+        self._ways: dict[Hashable, list[WayToCut]] = {}
 
     def least_cycles(self, call: Call) -> int:
         """Of the longest slice, if the call is cut as finely as it can be."""
@@ -58,8 +58,9 @@ class CallCutter:
         body: list[Node] = []
         for node in self._schedule.body:
             nodes = self._cut([node], cycles)
-            is_sliced = isinstance(node, Call) and nodes != (node,)
-            body += [Group((node.step,), nodes)] if isinstance(node, Call) and is_sliced else nodes
+            if isinstance(node, Call) and nodes[0] is not node:
+                nodes = (Group((node.step,), nodes),)
+            body += nodes
         return replace(self._schedule, body=tuple(body))
 
     def _cut(self, nodes: Iterable[Node], cycles: int) -> tuple[Node, ...]:
@@ -74,28 +75,27 @@ class CallCutter:
                 cut.append(node)
         return tuple(cut)
 
-    def _ways_of(self, call: Call) -> list[_Way]:
+    def _ways_of(self, call: Call) -> list[WayToCut]:
         key = call.step, *map(len, call.tile)
         if key not in self._ways:
             most = max(limits.SLICES // self._counts[call.step], 1)
-            self._ways[key] = list(self._priced_ways(call, most))
+            self._ways[key] = list(ways_to_cut(call, self._pricer, most))
         return self._ways[key]
 
-    def _priced_ways(self, call: Call, most_slices: int) -> Iterator[_Way]:
-        tile = call.tile
-        for sizes in _possible_sizes(call):
-            lengths = [
-                _lengths(len(part), size) for part, size in zip(tile[1:], sizes, strict=True)
-            ]
-            if (slices := math.prod(own.total() for own in lengths)) > most_slices:
-                continue
-            total = longest = 0
-            for shape in product(*lengths):
-                first = Tile(tile.batch, *(p[:n] for p, n in zip(tile[1:], shape, strict=True)))
-                cycles = self._pricer.of_slice(call, first)
-                total += cycles * math.prod(own[n] for own, n in zip(lengths, shape, strict=True))
-                longest = max(longest, cycles)
-            yield _Way(total, slices, longest, sizes)
+
+def ways_to_cut(call: Call, pricer: Pricer, most_slices: int) -> Iterator[WayToCut]:
+    tile = call.tile
+    for sizes in _possible_sizes(call):
+        lengths = [_lengths(len(part), size) for part, size in zip(tile[1:], sizes, strict=True)]
+        if (slices := math.prod(own.total() for own in lengths)) > most_slices:
+            continue
+        total = longest = 0
+        for shape in product(*lengths):
+            first = Tile(tile.batch, *(p[:n] for p, n in zip(tile[1:], shape, strict=True)))
+            cycles = pricer.of_slice(call, first)
+            total += cycles * math.prod(own[n] for own, n in zip(lengths, shape, strict=True))
+            longest = max(longest, cycles)
+        yield WayToCut(total, slices, longest, sizes)
 
 
 def _lengths(extent: int, size: int) -> Counter[int]:

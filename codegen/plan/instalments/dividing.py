@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from codegen.ops.sequential.control import known_turns
 from codegen.plan.instalments.cutting import CallCutter
@@ -18,19 +19,41 @@ from codegen.support.errors import Obstacle, UnsupportedModel
 from codegen.target import Target
 
 _OPTION = "--step-cycles"
-# Cycles for `NAME_step` to start, find its place and return. It passes a few tests for each layer.
-_ENTRY_CYCLES, _CYCLES_PER_LAYER = 200, 10
+
+
+class LeastBudget(NamedTuple):
+    cycles: int
+    # The title of the layer that needs them.
+    layer: str
+
+    @property
+    def obstacle(self) -> Obstacle:
+        cause = f"{self.layer} cannot be cut finer than {self.cycles:,} cycles"
+        return Obstacle(cause, f"Use {_OPTION} {self.cycles} or more.", _OPTION)
+
+
+def entry_cycles(layers: int) -> int:
+    """For `NAME_step` to start, find its place and return. It passes a few tests for each layer."""
+    return 200 + 10 * layers
+
+
+def greater_need(plan: Plan, target: Target, budget: int) -> LeastBudget | None:
+    """The least budget that the plan can be cut for, if that is more than `budget`."""
+    if obstacles := list(_unbounded(plan)):
+        raise UnsupportedModel(obstacles)
+    pricer, entry = Pricer(target, plan.body_cycles), entry_cycles(len(plan.schedule.steps))
+    cutter, needs = CallCutter(plan.schedule, pricer), [LeastBudget(entry, "a run")]
+    for leaf in leaves(plan.schedule.body):
+        if isinstance(leaf, Call | Copy) and entry + (cycles := pricer.of([leaf])) > budget:
+            cycles = cutter.least_cycles(leaf) if isinstance(leaf, Call) else cycles
+            needs.append(LeastBudget(entry + cycles, leaf.step.op.title))
+    return max(needs) if max(needs).cycles > budget else None
 
 
 def in_instalments(plan: Plan, target: Target, budget: int) -> Plan:
-    """The plan, with its long calls cut, and the instalments of at most `budget` cycles."""
-    if obstacles := list(_unbounded(plan)):
-        raise UnsupportedModel(obstacles)
-    pricer = Pricer(plan, target)
-    cutter = CallCutter(plan.schedule, pricer)
-    entry = _ENTRY_CYCLES + _CYCLES_PER_LAYER * len(plan.schedule.steps)
-    _check_budget(plan, pricer, cutter, budget, entry)
-    schedule = cutter.within(budget - entry)
+    """The plan with its long calls cut, and its instalments. It must have no `greater_need`."""
+    pricer, entry = Pricer(target, plan.body_cycles), entry_cycles(len(plan.schedule.steps))
+    schedule = CallCutter(plan.schedule, pricer).within(budget - entry)
     parts = _divided(schedule.body, pricer, budget - entry) or (SingleInstalment(()),)
     added = pricer.of(schedule.body) - pricer.of(plan.schedule.body)
     added += entry * sum(part.count for part in parts)
@@ -54,19 +77,6 @@ def _unbounded(plan: Plan) -> Iterator[Obstacle]:
                 "Give the loop a small, fixed count, or leave the option out.",
                 step.op.title,
             )
-
-
-def _check_budget(plan: Plan, pricer: Pricer, cutter: CallCutter, budget: int, entry: int) -> None:
-    """The plan does not depend on the budget, so the least that is named here is enough."""
-    long = [
-        (cutter.least_cycles(leaf) if isinstance(leaf, Call) else cycles, leaf.step.op.title)
-        for leaf in leaves(plan.schedule.body)
-        if isinstance(leaf, Call | Copy) and entry + (cycles := pricer.of([leaf])) > budget
-    ]
-    cycles, title = max(long, default=(0, "a run"))
-    if (least := entry + cycles) > budget:
-        cause = f"{title} cannot be cut finer than {least:,} cycles, which is more than {budget:,}"
-        raise UnsupportedModel([Obstacle(cause, f"Use {_OPTION} {least} or more.", _OPTION)])
 
 
 def _divided(nodes: Iterable[Node], pricer: Pricer, budget: int) -> tuple[Instalments, ...]:

@@ -11,7 +11,7 @@ from codegen.kernels.choice import Candidate, Choice
 from codegen.plan.build.operands import Site, make_call, operand_homes
 from codegen.plan.instalments.cutting import ways_to_cut
 from codegen.plan.instalments.pricing import Pricer
-from codegen.plan.schedule import Buffer
+from codegen.plan.schedule import Buffer, Call
 from codegen.plan.slices.tiling import BATCH, along
 from codegen.support import limits
 from codegen.target import MAIN_MEMORY
@@ -25,7 +25,7 @@ def suited_to_slices(choices: Sequence[Choice], options: Options, cycles: int) -
         firsts: dict[tuple[str, str], Candidate] = {}
         for step in choice.rivals(choice.candidates[0]):
             firsts.setdefault(_kernel(step), step)
-        if len(firsts) == 1 or _cost(choice.candidates[0], pricer, cycles)[2] == 1:
+        if len(firsts) == 1 or pricer.of([_whole_call(choice.candidates[0])]) <= cycles:
             yield choice
             continue
         costs = {kernel: _cost(step, pricer, cycles) for kernel, step in firsts.items()}
@@ -41,16 +41,18 @@ def _kernel(step: Candidate) -> tuple[str, str]:
     return step.backend, step.kernel.name
 
 
-def _cost(step: Candidate, pricer: Pricer, cycles: int) -> tuple[int, int, int]:
-    """For one image in main memory: the cycles too many in a slice, all cycles, and the slices."""
+def _whole_call(step: Candidate) -> Call:
+    """For one image, with its tensors in main memory."""
     tile = along(step.lowering.layout.whole, BATCH, range(1))
     site = Site(_in_main_memory, MAIN_MEMORY, MAIN_MEMORY, {})
-    call = make_call(step, tile, operand_homes(step, site, {}, [tile.channels]))
-    if (whole := pricer.of([call])) <= cycles:
-        return 0, whole, 1
+    return make_call(step, tile, operand_homes(step, site, {}, [tile.channels]))
+
+
+def _cost(step: Candidate, pricer: Pricer, cycles: int) -> tuple[int, int]:
+    """Of the best way to cut the layer: the cycles too many in a slice, and those of all slices."""
     return min(
-        (max(way.longest_cycles - cycles, 0), way.total_cycles, way.slices)
-        for way in ways_to_cut(call, pricer, limits.SLICES)
+        (max(way.longest_cycles - cycles, 0), way.total_cycles)
+        for way in ways_to_cut(_whole_call(step), pricer, limits.SLICES)
     )
 
 

@@ -6,15 +6,16 @@ from collections.abc import Iterable, Mapping
 from codegen.ir.geometry import Tile
 from codegen.kernels.cost import cycles_of, weight_traffic
 from codegen.kernels.protocol import MAC_OPERANDS
-from codegen.plan.schedule import Call, Copy, Group, Loop, Node, Plan
+from codegen.plan.schedule import Call, Copy, Group, Loop, Node
 from codegen.plan.search.estimate import bytes_touched, copy_cycles, readying_cycles
 from codegen.plan.slices.tiling import operand_regions, operand_types
 from codegen.target import Target
 
 
 class Pricer:
-    def __init__(self, plan: Plan, target: Target) -> None:
-        self._plan, self._target = plan, target
+    def __init__(self, target: Target, body_cycles: Mapping[int, int] | None = None) -> None:
+        """`body_cycles` has those of each loop's and each branch's bodies, by the layer's index."""
+        self._target, self._body_cycles = target, body_cycles or {}
 
     def of(self, nodes: Iterable[Node]) -> int:
         return sum(map(self._of_node, nodes))
@@ -22,17 +23,19 @@ class Pricer:
     def of_slice(self, call: Call, tile: Tile) -> int:
         """If the call computed only this tile, with its operands in the same memories."""
         step, flash = call.step, self._target.flash
-        axes = list(zip(tile, step.lowering.layout.whole, strict=True))
-        *image, channels = (len(part) / len(whole) for part, whole in axes)
-        pixels, speed = len(tile.rows) * len(tile.columns), step.kernel.speed
+        speed, whole = step.kernel.speed, step.lowering.layout.whole
+        columns = min(len(tile.columns) + -len(tile.columns) % speed.strip, len(whole.columns))
+        # Slices of one size get one price wherever they lie, so the first stands for the others.
+        sizes = len(tile.batch), len(tile.rows), columns, len(tile.channels)
+        first = Tile(*(axis[:size] for axis, size in zip(whole, sizes, strict=True)))
+        *image, channels = (size / len(axis) for axis, size in zip(whole, sizes, strict=True))
+        pixels = len(tile.rows) * columns
         share, calls = math.prod(image) * channels, [(1, pixels)]
         cycles = cycles_of(step, calls, flash, share)
         # A slice of some channels makes all of its windows ready, but only its own weights.
         panels = math.ceil(pixels / speed.panel) if speed.panel else 0
-        cycles += (1 - channels) * readying_cycles(step) * math.prod(image)
-        cycles -= (1 - channels) * panels * speed.per_panel_for_weights
-        # Slices of one size get one price wherever they lie, so any stands for the others.
-        first = Tile(*(whole[: len(part)] for part, whole in axes))
+        readying = speed.per_window * pixels or readying_cycles(step) * math.prod(image)
+        cycles += (1 - channels) * (readying - panels * speed.per_panel_for_weights)
         regions, types = operand_regions(step.lowering, first), operand_types(step)
         for name, price in self._prices(call).items():
             if name == MAC_OPERANDS[1]:
@@ -40,7 +43,7 @@ class Pricer:
             else:
                 touched = bytes_touched(step, name, 0, flash) * share
             cycles += price * max(touched, regions[name].count * types[name].size)
-        return math.ceil(cycles) + self._plan.body_cycles.get(step.op.index, 0)
+        return math.ceil(cycles) + self._body_cycles.get(step.op.index, 0)
 
     def _of_node(self, node: Node) -> int:
         match node:

@@ -75,7 +75,7 @@ def _product_speed(op: Op, speed: Speed, core: Core) -> Speed:
     )
     gathering *= core.table.c_factor
     speed = replace(speed, per_output=gathering / size, leftover=lone.per_mac / rates.per_mac - 1)
-    return rates.applied(speed)
+    return replace(rates.applied(speed), per_window=gathering * (window.groups == 1))
 
 
 def _usual_speed(_: Op, speed: Speed, core: Core, pixels: int, width: int) -> Speed:

@@ -120,6 +120,7 @@ def of_convolution(op: Op, speed: Speed, core: Core, unrolls: bool) -> Speed:
     per_output = (
         own.per_output + core.table.c_factor * widening * window.groups / window.out_channels
     )
+    own = replace(own, per_window=core.table.c_factor * widening * (window.groups == 1))
     return replace(own, per_output=per_output, spare_bytes=2 * inputs * speed.tile)
 
 
