@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, get_args
 
 import click
-import numpy as np
 
 from codegen.cli.options import (
     DATA_OPTIONS,
@@ -98,8 +97,7 @@ def run_command(model: Model, cases: Mapping[str, Case], output: Path | None) ->
     runs = model.run_named(cases) if cases else model.run_sequence([[]])
     report = run_report(model.build, runs)
     if saved:
-        outputs = runs[0] if len(runs) == 1 else list(map(np.stack, zip(*runs, strict=True)))
-        saved.write(outputs_archive(outputs))
+        saved.write(outputs_archive(model.build.graph, runs))
     return Outcome(report, terminal.show_run)
 
 

@@ -33,7 +33,14 @@ from codegen.ir import Array, Graph
 from codegen.passes.prepare.carry_state import state_pairs
 from codegen.plan.analysis import Analysis
 from codegen.plugin import load_plugins
-from codegen.report.model import Report, as_json, inspection_report, model_report, tensor_report
+from codegen.report.model import (
+    Report,
+    as_json,
+    inspection_report,
+    model_report,
+    output_reports,
+    tensor_report,
+)
 from codegen.report.results import bench_report, verify_report
 from codegen.report.weights import weights_report
 from codegen.support.errors import Refusal, UnsupportedModel
@@ -92,7 +99,7 @@ class Model:
 
     @property
     def outputs(self) -> list[Report]:
-        return list(map(tensor_report, self.analysis.graph.outputs))
+        return output_reports(self.analysis.graph)
 
     def inspect(self) -> Report:
         """What `lite2c inspect --json` prints. It works on a model that cannot be compiled."""
@@ -192,7 +199,7 @@ class Model:
     # The rest serves the command line, and is not promised to stay.
 
     def run_named(self, cases: Mapping[str, Case]) -> list[list[Array]]:
-        return list(map(list, run_model(self.build, list(cases.values()))))
+        return list(map(self.build.graph.trimmed, run_model(self.build, list(cases.values()))))
 
     def verify_named(
         self, cases: Mapping[str, Case], seed: int = 0, against: str | None = None

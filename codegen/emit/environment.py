@@ -37,6 +37,7 @@ def environment() -> jinja2.Environment:
         asm=syntax.asm_strings,
         braced=lambda items: "{" + ", ".join(map(str, items)) + "}",
         bracketed=expressions.bracketed,
+        c_string=syntax.c_string,
         c_type=syntax.c_type,
         cast=expressions.cast,
         comment=syntax.comment,

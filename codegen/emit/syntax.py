@@ -92,6 +92,12 @@ def comment_text(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_ .,:;/()\[\]=+-]", "_", text[:60])
 
 
+def c_string(text: str) -> str:
+    """A user's text as a string literal in UTF-8. What could be C's own syntax is in octal."""
+    plain = re.sub(rb"[^A-Za-z0-9_ .,:;()\[\]<>=+-]", lambda m: b"\\%03o" % m[0][0], text.encode())
+    return f'"{plain.decode()}"'
+
+
 def asm_strings(code: str, depth: int = 2) -> str:
     """Assembly as adjacent string literals, with `@` comments as C's. Capitals are macros."""
     lines = []

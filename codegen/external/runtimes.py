@@ -124,7 +124,13 @@ def run_onnxruntime(path: Path, cases: Cases, state: Sequence[StatePair] = ()) -
     options.log_severity_level = 4
     content = made_exact(onnx.load(path)).SerializeToString()
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    names = [end.name for end in session.get_inputs()]
-    return _in_turn(
-        lambda case: session.run(None, dict(zip(names, case, strict=True))), cases, state
-    )
+
+    def run(case: Sequence[Array]) -> list[Array]:
+        # lite2c reads a classical model's doubles as float32.
+        fed = {
+            end.name: value.astype(np.float64) if end.type == "tensor(double)" else value
+            for end, value in zip(session.get_inputs(), case, strict=True)
+        }
+        return list(session.run(None, fed))
+
+    return _in_turn(run, cases, state)

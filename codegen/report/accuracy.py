@@ -12,7 +12,7 @@ from codegen.harness.verify.against import Verdict
 from codegen.ir import DType
 from codegen.ops import operator_of
 from codegen.plan.analysis import Analysis
-from codegen.report.model import FORMAT, Report, tensor_report
+from codegen.report.model import FORMAT, Report, output_reports, tensor_report
 from codegen.report.results import heading, json_number
 
 # A confusion matrix grows with the square of the classes, so one of more is left out.
@@ -40,7 +40,7 @@ def quantize_report(
         "format": FORMAT,
         **_data(dataset),
         "inputs": list(map(tensor_report, graph.inputs)),
-        "outputs": list(map(tensor_report, graph.outputs)),
+        "outputs": output_reports(graph),
         "layers": [
             {
                 "name": loss.op.label,
@@ -97,7 +97,8 @@ def _confusion(score: Score, dataset: Dataset) -> Report:
     assert score.task and score.task.classifier
     counts, names = score.confusion.counts, dataset.classes
     size = score.task.classifier.count or max(len(names), 1 + max(map(max, counts)))
-    classes = range(size if size <= _MOST_CLASSES else 0)
+    # Labels such as -1 and 1 are no places in a matrix.
+    classes = range(size if size <= _MOST_CLASSES and min(map(min, counts)) >= 0 else 0)
     wrong = sorted((-n, true, found) for (true, found), n in counts.items() if true != found)
     return {
         "classes": list(names) or None,

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import Any
 
 from codegen.emit.sources import constant_arrays, constant_bytes, constant_homes, constant_memory
-from codegen.ir import Op, Tensor
+from codegen.ir import Graph, Op, Tensor
 from codegen.kernels.choice import Candidate
 from codegen.kernels.cost import whole_layer
 from codegen.ops import operator_of
@@ -118,6 +118,17 @@ def tensor_report(tensor: Tensor) -> Report:
     }
 
 
+def output_reports(graph: Graph) -> list[Report]:
+    return [
+        {
+            **tensor_report(own.tensor),
+            **({"classes": list(own.classes)} if own.classes else {}),
+            **({} if own.counted_axis is None else {"counted_axis": own.counted_axis}),
+        }
+        for own in graph.user_outputs
+    ]
+
+
 def layers_without_code(analysis: Analysis) -> list[Report]:
     return [layer for layer in _layers(analysis, None) if layer["kernel"] is None]
 
@@ -159,7 +170,7 @@ def _heading(analysis: Analysis) -> Report:
         **stream_report(analysis),
         "optimize": str(options.goal),
         "inputs": list(map(tensor_report, analysis.graph.inputs)),
-        "outputs": list(map(tensor_report, analysis.graph.outputs)),
+        "outputs": output_reports(analysis.graph),
     }
 
 

@@ -18,9 +18,9 @@ from codegen.report.model import (
     layers_without_code,
     macs,
     milliseconds,
+    output_reports,
     step_identity,
     stream_report,
-    tensor_report,
 )
 
 _MODELLED = "Cycles are from a model of the core and its memories, and not from silicon."
@@ -29,8 +29,12 @@ _MODELLED = "Cycles are from a model of the core and its memories, and not from 
 def run_report(build: Build, runs: Sequence[Sequence[Array]]) -> Report:
     *earlier, last = (
         [
-            {**tensor_report(tensor), "values": list(map(json_number, scalars(values).tolist()))}
-            for tensor, values in zip(build.graph.outputs, outputs, strict=True)
+            {
+                **end,
+                "shape": list(values.shape),
+                "values": list(map(json_number, scalars(values).tolist())),
+            }
+            for end, values in zip(output_reports(build.graph), outputs, strict=True)
         ]
         for outputs in runs
     )

@@ -250,8 +250,13 @@ def _outputs(outputs: Sequence[Report]) -> None:
         say(f"  values:  {_values(values)}")
         if output["scale"] is not None:
             say(f"  real:    {_values((values - float(output['zero_point'])) * output['scale'])}")
-        if values.size > 1 and dtype is not DType.COMPLEX64:
-            say(f"  largest: index {values.argmax()}")
+        classes = output.get("classes", ())
+        if classes and dtype.is_integer:
+            names = (ascii(classes[number]) for number in values[:_VALUES_SHOWN])
+            say(f"  class:   {', '.join(names)}")
+        elif values.size > 1 and dtype is not DType.COMPLEX64 and "counted_axis" not in output:
+            named = f", class {classes[values.argmax() % len(classes)]!a}" if classes else ""
+            say(f"  largest: index {values.argmax()}{named}")
 
 
 def _values(values: Array) -> str:

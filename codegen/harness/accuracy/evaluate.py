@@ -57,7 +57,9 @@ class BaselineComparison:
     def __init__(self, own: Score, baseline: Graph, dataset: Dataset) -> None:
         graph = own.graph
         self._graphs = graph, baseline
-        self._counterparts = counterparts = _counterpart_outputs(graph, baseline)
+        self._counterparts = counterparts = _counterpart_outputs(graph, baseline)[
+            : len(graph.user_outputs)
+        ]
         labelled = counterparts[own.task.position] if own.task else None
         self.baseline = Score(baseline, task_of(baseline, dataset, labelled))
         # A quantiser can hide a join or add one, so the finer of the two divisions is taken.
@@ -65,13 +67,17 @@ class BaselineComparison:
             OutputError(
                 max(output_parts(baseline, baseline.outputs[i]), output_parts(graph, t), key=len)
             )
-            for t, i in zip(graph.outputs, counterparts, strict=True)
+            for t, i in zip(graph.outputs, counterparts, strict=False)
         ]
         self._classifiers = _paired_classifiers(own, self.baseline, counterparts)
         self._agreed = self._decided = 0
 
     def add(self, ours: _Outputs, theirs: _Outputs) -> None:
         own, other = (graph.outputs for graph in self._graphs)
+        ours, theirs = (
+            _without_padding(self._graphs[0], ours),
+            _without_padding(self._graphs[1], theirs),
+        )
         for position, (counterpart, error) in enumerate(
             zip(self._counterparts, self.errors, strict=True)
         ):
@@ -92,6 +98,20 @@ class BaselineComparison:
     def agreement(self) -> float | None:
         """The share of classes that both models choose alike, in every part that has any."""
         return self._agreed / self._decided if self._decided else None
+
+
+def _without_padding(graph: Graph, outputs: _Outputs) -> _Outputs:
+    """With real zeros past each count of rows, so that a row which one model lacks is an error."""
+    return [
+        np.pad(
+            rows,
+            [(0, n - own) for n, own in zip(t.shape, rows.shape, strict=True)],
+            constant_values=t.zero_point,
+        )
+        if rows.shape != t.shape
+        else rows
+        for t, rows in zip(graph.outputs, graph.trimmed(outputs), strict=False)
+    ]
 
 
 @dataclass(frozen=True)
@@ -190,7 +210,8 @@ def _paired_classifiers(
     pairs = [
         (ours, theirs)
         for position, counterpart in enumerate(counterparts)
-        if (ours := classifier_of(own.graph, position))
+        if own.graph.user_outputs[position].counted_axis is None
+        and (ours := classifier_of(own.graph, position))
         and (theirs := classifier_of(other, counterpart))
         and not ours.threshold == theirs.threshold == 0
     ]

@@ -11,6 +11,7 @@ from codegen.harness.accuracy.probabilities import probabilities
 from codegen.harness.inputs.datasets import Dataset, Rows
 from codegen.harness.inputs.fitting import real_values, squeezed
 from codegen.ir import Array, DType, Graph, Op, Shape, Tensor, format_shape
+from codegen.ir.graph import Classes
 from codegen.ops import operator_of
 from codegen.ops.parts import output_parts
 from codegen.support.errors import Refusal
@@ -123,8 +124,12 @@ class Task:
     # None if the labels are the values that the output should have.
     classifier: Classifier | None
     is_one_hot: bool = False
+    # If the labels are not the classes' numbers: the label of each class.
+    labels: Classes = ()
 
     def true_classes(self, label: Array) -> Array:
+        if self.labels:
+            return np.array([self.labels.index(np.asarray(label).item())])
         return np.ravel(np.argmax(label) if self.is_one_hot else label).astype(np.int64)
 
 
@@ -135,9 +140,11 @@ def task_of(graph: Graph, dataset: Dataset, only: int | None = None) -> Task | N
     if labels.dtype.kind not in "biuf":
         raise Refusal(f"y in {dataset.name} holds {labels.dtype}. Save it as numbers.")
     shape, survey = squeezed(labels.shape[1:]), _Survey(labels, dataset.name)
-    for position, tensor in enumerate(graph.outputs):
-        if only not in (None, position):
+    for position, (tensor, classes, counted_axis, _) in enumerate(graph.user_outputs):
+        if only not in (None, position) or counted_axis is not None:
             continue
+        if classes and not shape and not isinstance(classes[0], str) and not dataset.classes:
+            return _of_labelled_columns(position, classes, labels, dataset.name)
         has_its_shape = squeezed(tensor.shape) == shape
         if has_its_shape and survey.is_one_hot and len(shape) == 1:
             one_hot = Classifier(position, shape[0], 0)
@@ -163,6 +170,16 @@ def task_of(graph: Graph, dataset: Dataset, only: int | None = None) -> Task | N
     )
 
 
+def _of_labelled_columns(position: int, classes: Classes, labels: Rows, name: str) -> Task:
+    """For an output whose file gives a number as the label of each column."""
+    if unknown := {np.asarray(label).item() for label in labels} - set(classes):
+        raise Refusal(
+            f"{name} has the label {min(unknown):g}, and the model's labels are "
+            f"{', '.join(map(str, classes[:12]))}. Give each sample one of those."
+        )
+    return Task(position, Classifier(position, len(classes), 0), labels=classes)
+
+
 def classifier_of(graph: Graph, position: int, places: Shape = ()) -> Classifier | None:
     """`places` is the shape of one sample's classes, as for each pixel of a picture."""
     tensor = graph.outputs[position]
@@ -173,6 +190,8 @@ def classifier_of(graph: Graph, position: int, places: Shape = ()) -> Classifier
             return Classifier(position, 2, threshold=0.5 if is_probability else 0.0)
         if tensor.dtype is DType.BOOL:
             return Classifier(position, 2)
+        if classes := graph.user_outputs[position].classes:
+            return Classifier(position, len(classes))
         maker = last.kind if (last := last_computed(graph, tensor)) else ""
         return Classifier(position, None) if maker in _CHOOSERS or not shape else None
     axes = [axis for axis in range(len(shape)) if shape[:axis] + shape[axis + 1 :] == places]
@@ -267,9 +286,10 @@ def _check_classes(dataset: Dataset, survey: _Survey, classifier: Classifier) ->
             f"The model has {count} classes, and {dataset.name} has {len(dataset.classes)}: "
             f"{', '.join(dataset.classes[:12])}. List all of the model's in order with --classes."
         )
-    if survey.lowest < 0 or survey.highest >= (count or 2**31):
-        top = f"to {count - 1}" if count else "up"
+    # An output that holds the label itself may hold any number, such as -1.
+    if count is not None and (survey.lowest < 0 or survey.highest >= count):
         raise Refusal(
             f"The labels in {dataset.name} run from {survey.lowest:.0f} to {survey.highest:.0f}, "
-            f"and the model's classes from 0 {top}. Number them as the model's outputs are."
+            f"and the model's classes from 0 to {count - 1}. Number them as the model's outputs "
+            "are."
         )

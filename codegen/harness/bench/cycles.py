@@ -124,7 +124,7 @@ class Machine:
                 self.engine.mem_write(self.symbols["lite2c_frame"][0], bytes(4) + value.tobytes())
             else:
                 self.engine.mem_write(self._call(f"input_{position}"), value.tobytes())
-        places = [self._call(f"output_{position}") for position in range(len(graph.outputs))]
+        places = list(map(self._call, graph.output_accessors))
         counter = self._counter(2 * calls)
         ends = [0]
         for _ in range(self._build.plan.instalment_count):

@@ -38,6 +38,8 @@ class Dataset:
 def open_dataset(
     data: Path | Mapping[str, ArrayLike], graph: Graph, hints: FileHints, classes: Sequence[str]
 ) -> Dataset:
+    stored = next((own.classes for own in graph.user_outputs if own.classes), ())
+    classes = classes or [name for name in stored if isinstance(name, str)]
     if not isinstance(data, Path):
         arrays = {key: np.asarray(value) for key, value in data.items()}
         dataset = _of_arrays("the data", arrays, graph, hints, tuple(classes))

@@ -59,9 +59,19 @@ def read_files(graph: Graph, paths: Sequence[Path], hints: FileHints) -> dict[st
     return cases
 
 
-def outputs_archive(outputs: Sequence[Array]) -> bytes:
-    """An .npz file with the arrays output_0, output_1 and so on."""
-    arrays: dict[str, Any] = {f"output_{i}": values for i, values in enumerate(outputs)}
+def outputs_archive(graph: Graph, runs: Sequence[Sequence[Array]]) -> bytes:
+    """An .npz file with the arrays output_0, output_1 and so on. Several runs are stacked.
+
+    Counted rows cannot be, so they follow each other, and output_0_rows has each run's count.
+    """
+    arrays: dict[str, Any] = {}
+    for position, own in enumerate(graph.user_outputs):
+        name, values = f"output_{position}", [outputs[position] for outputs in runs]
+        if len(runs) == 1 or own.counted_axis is None:
+            arrays[name] = values[0] if len(runs) == 1 else np.stack(values)
+        else:
+            arrays[name] = np.concatenate(values, own.counted_axis)
+            arrays[f"{name}_rows"] = [value.shape[own.counted_axis] for value in values]
     content = io.BytesIO()
     np.savez(content, **arrays)
     return content.getvalue()

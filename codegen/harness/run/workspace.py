@@ -125,7 +125,7 @@ class Workspace:
         graph = self._build.graph
         api = [
             *(f"input_{i}" for i in range(len(self._row_sources), len(graph.inputs))),
-            *(f"output_{i}" for i in range(len(graph.outputs))),
+            *graph.output_accessors,
             "reset",
             *["step"] * bool(self._build.plan.instalments),
             *["bind"] * (self._build.options.arena is Arena.CALLER),

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +15,16 @@ from codegen.harness.accuracy.scores import last_computed
 from codegen.harness.inputs.fitting import Reading, fitted, real_values
 from codegen.harness.inputs.hops import Windows
 from codegen.harness.run.workspace import Case, workspace
-from codegen.harness.verify.compare import FLOAT_TOLERANCE, MIXED_STEPS, difference_within, is_mixed
-from codegen.ir import Array, Graph, Tensor
+from codegen.harness.verify.compare import (
+    FLOAT_TOLERANCE,
+    MIXED_STEPS,
+    Difference,
+    difference_within,
+    is_mixed,
+)
+from codegen.harness.verify.decisions import outputs_at_near_ties
+from codegen.ir import Array, Graph, Tensor, format_shape
+from codegen.ir.graph import Classes
 from codegen.passes.prepare.carry_state import StatePair
 from codegen.support.errors import Refusal
 
@@ -77,23 +86,49 @@ def compare_with(runtime: str, file: ModelFile, build: Build, cases: Mapping[str
     graph, title = build.graph, runtimes.RUNTIMES[runtime].title
     runs = _successful_runs(build, cases)
     windows, inputs = Windows(build.analysis), build.analysis.source.inputs
-    fed = [_as_filed(windows.after(cases[name]), inputs, file.inputs) for name in runs]
+    wholes = {name: windows.after(cases[name]) for name in runs}
+    fed = [_as_filed(case, inputs, file.inputs) for case in wholes.values()]
     is_exact, largest, faults = _rounds_alike(runtime, build, file), 0.0, []
+
+    def compared(outputs: Sequence[Array], expected: Sequence[Any]) -> list[Difference]:
+        ours = _as_filed(graph.trimmed(outputs), graph.outputs, file.outputs)
+        return [
+            _difference(actual, _as_numbers(theirs, own.classes), tensor, file.graph, is_exact)
+            for actual, theirs, own, tensor in zip(
+                ours, expected, graph.user_outputs, file.outputs, strict=False
+            )
+        ]
+
     for (name, outputs), expected in zip(runs.items(), _run(runtime, file, fed), strict=True):
-        ours = _as_filed(outputs, graph.outputs, file.outputs)
-        for position, tensor in enumerate(file.outputs):
-            if expected[position].size != tensor.count:
-                faults.append(f"output {position} has another shape in {title}")
-                continue
-            theirs = expected[position].reshape(tensor.shape)
-            allowed = _allowance(theirs, tensor, file.graph, is_exact)
-            found = difference_within(ours[position], theirs, allowed)
-            largest = max(largest, found.largest)
-            if found.wrong:
-                faults.append(
-                    f'on "{name}", output {position} differs from {title}: {found.example}'
-                )
+        found = compared(outputs, expected)
+        if any(each.wrong for each in found) and not graph.variables:
+            others = outputs_at_near_ties(build.analysis.source, wholes[name])
+            close = (compared(other, expected) for other in others)
+            found = next((own for own in close if not any(each.wrong for each in own)), found)
+        largest = max(largest, *(each.largest for each in found))
+        faults += (
+            f'on "{name}", output {position} differs from {title}: {each.example}'
+            for position, each in enumerate(found)
+            if each.wrong
+        )
     return Verdict(runtime, is_exact, largest, tuple(faults))
+
+
+def _as_numbers(value: Any, classes: Classes) -> Array:
+    """ONNX Runtime gives a ZipMap as a list of dictionaries, and a text label as text."""
+    if isinstance(value, list):
+        return np.array([[row[name] for name in classes] for row in value], np.float32)
+    return np.asarray(np.vectorize(classes.index)(value) if value.dtype == object else value)
+
+
+def _difference(
+    actual: Array, expected: Array, tensor: Tensor, graph: Graph, is_exact: bool
+) -> Difference:
+    if expected.size != actual.size:
+        shapes = format_shape(actual.shape), format_shape(expected.shape)
+        return Difference(1, 0.0, "the C has the shape {}, not {}".format(*shapes))
+    expected = expected.reshape(actual.shape)
+    return difference_within(actual, expected, _allowance(expected, tensor, graph, is_exact))
 
 
 def _successful_runs(build: Build, cases: Mapping[str, Case]) -> dict[str, Sequence[Array]]:
@@ -134,7 +169,7 @@ def _as_filed(
 ) -> list[Array]:
     """Undoes --integer-io and --channels-last."""
     converted = []
-    for value, own, tensor in zip(values, ours, filed, strict=True):
+    for value, own, tensor in zip(values, ours, filed, strict=False):
         if own.is_turned:
             value = np.moveaxis(value, -1, 1)
         if own.dtype is not tensor.dtype:

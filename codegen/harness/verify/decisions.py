@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from codegen.harness.verify.compare import difference
+from codegen.harness.verify.compare import difference, is_mixed
 from codegen.ir import Array, DType, Graph, Op
 from codegen.ops.interpreter import Interpreter
 
@@ -29,24 +29,34 @@ def run_deciding_alike(
     reference: Interpreter, graph: Graph, case: Sequence[Array], seen: Mapping[int, Array]
 ) -> dict[int, Array]:
     """The reference on its own, but with the C's decision wherever the C had close inputs to it."""
-    values = reference.start(case)
+    values, mixed = reference.start(case), is_mixed(graph)
     for op in graph.ops:
-        inputs = (difference(seen[t.id], values[t.id]) for t in op.present_inputs)
-        is_alike = decides(op) and not any(found.wrong for found in inputs)
+        is_alike = decides(op) and op.output.id in seen
+        is_alike = is_alike and all(
+            _is_close(seen.get(t.id), values[t.id], mixed) for t in op.present_inputs
+        )
         values[op.output.id] = seen[op.output.id] if is_alike else reference.evaluate(op, values)
     reference.finish(values)
     return values
 
 
+def _is_close(ours: Array | None, theirs: Array, mixed: bool) -> bool:
+    if ours is None or ours.shape != theirs.shape:
+        return False
+    return not difference(ours, theirs, mixed).wrong
+
+
 def outputs_at_near_ties(graph: Graph, case: Sequence[Array]) -> Iterator[list[Array]]:
     """The reference's outputs, with small errors in the computed values that layers decide on."""
     rng, computed = np.random.default_rng(0), {op.output.id for op in graph.ops}
-    first = next((at for at, op in enumerate(graph.ops) if decides(op)), len(graph.ops))
+    first = next((at for at, op in enumerate(graph.ops) if decides(op)), None)
+    if first is None:
+        return
     reference = Interpreter(graph)
     exact = reference.start(case)
-    for op in graph.ops[:first] * bool(graph.ops[first:]):
+    for op in graph.ops[:first]:
         exact[op.output.id] = reference.evaluate(op, exact)
-    for _ in range(_TRIALS if graph.ops[first:] else 0):
+    for _ in range(_TRIALS):
         values, reference = dict(exact), Interpreter(graph)
         for op in graph.ops[first:]:
             inputs = [t for t in op.present_inputs if decides(op) and t.id in computed]

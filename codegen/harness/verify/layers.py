@@ -9,6 +9,7 @@ from codegen.harness.inputs.hops import Windows
 from codegen.harness.run.vendor import called_libraries, stand_in_header, vendor_of
 from codegen.harness.run.workspace import AfterReset, Case, Execution, Record, Workspace, workspace
 from codegen.harness.verify.compare import difference, is_mixed
+from codegen.harness.verify.decisions import run_deciding_alike
 from codegen.harness.verify.stimuli import stimuli
 from codegen.harness.verify.taps import Observation, Taps
 from codegen.ir import Array, Op, Tensor
@@ -188,7 +189,7 @@ class _Judge:
         self._following.finish(values)
         may_differ = drifted or self._has_state or self._source is not self._whole
         if may_differ and self.result.first_faulty_layer is None:
-            self._compare_end_to_end(name, case, record)
+            self._compare_end_to_end(name, case, record, values)
 
     def _follow_rewritten(
         self, op: Op, name: str, seen: Observation, values: dict[int, Array]
@@ -219,10 +220,12 @@ class _Judge:
         known = [value for value in inputs if value is not None]
         return evaluate(view, known) if len(known) == len(inputs) else None
 
-    def _compare_end_to_end(self, name: str, case: Case, record: Record) -> None:
+    def _compare_end_to_end(
+        self, name: str, case: Case, record: Record, seen: Mapping[int, Array]
+    ) -> None:
         """Float errors that are small in each layer must stay small. A vendor's need not, so its
         layers' references stand in for them, to show that their pieces make up the whole."""
-        values = self._alone.run(self._windows.after(case))
+        values = run_deciding_alike(self._alone, self._whole, self._windows.after(case), seen)
         pairs = zip(record.outputs, self._source.outputs, strict=True)
         largest = max(difference(actual, values[tensor.id]).largest for actual, tensor in pairs)
         self.result.end_to_end_difference = max(self.result.end_to_end_difference, largest)

@@ -42,6 +42,8 @@ def state_pairs(graph: Graph, names: Mapping[str, str], rounding: Rounding) -> l
             raise Refusal(f"--state names the input {before.name!a} twice. Give it one output.")
         if after.is_constant:
             raise Refusal(f"{option}: that output is a constant. Name the input's next value.")
+        if after.name in graph.row_counts:
+            raise Refusal(f"{option}: that output's count of rows varies. Pad it to a fixed count.")
         conversion = _conversion(after, before, rounding)
         if long_axes(before) != long_axes(after) or (conversion and layer_obstacles(conversion)):
             raise Refusal(
@@ -50,7 +52,7 @@ def state_pairs(graph: Graph, names: Mapping[str, str], rounding: Rounding) -> l
                 "float32 and quantised ones. --input-shape sets sizes that the file leaves open."
             )
         pairs[fed] = StatePair(fed, feeding, _real_zeros(before), conversion)
-    if pairs and len({pair.output for pair in pairs.values()}) == len(graph.outputs):
+    if pairs and len({pair.output for pair in pairs.values()}) == len(graph.user_outputs):
         raise Refusal(
             "--state would leave the model with no output. Export it with a second output that "
             "has the same value."

@@ -15,7 +15,7 @@ def input_position(graph: Graph, name: str, option: str) -> int:
 
 def output_position(graph: Graph, name: str, option: str) -> int:
     keys = graph.output_keys or [""] * len(graph.outputs)
-    return _position("output", graph.outputs, keys, name, option)
+    return _position("output", [own.tensor for own in graph.user_outputs], keys, name, option)
 
 
 def _position(
