@@ -8,6 +8,8 @@ from functools import cached_property
 from itertools import accumulate
 from typing import ClassVar
 
+import numpy as np
+
 from codegen.ir import Array, DType
 from codegen.support.errors import InternalError
 
@@ -20,20 +22,25 @@ class BlobLayout:
     """The C sees the blob as a struct with these members: flat arrays, and single numbers."""
 
     values: Mapping[str, Array]
+    # The arrays that vectors are loaded from. Each is a multiple of `ALIGNMENT` bytes long.
+    aligned: frozenset[str] = frozenset()
     header_bytes: ClassVar[int] = 32
 
     @classmethod
-    def of(cls, members: Sequence[tuple[str, Array]]) -> "BlobLayout":
+    def of(cls, members: Sequence[tuple[str, Array]], aligned: Sequence[str] = ()) -> "BlobLayout":
         values = dict(members)
         for name, value in members:
             if values[name].tobytes() != value.tobytes():
                 raise InternalError(f"two constants are both named {name}")
-        return cls(values)
+        for name in aligned:
+            values[name] = np.pad(values[name], (0, -values[name].size % ALIGNMENT))
+        return cls(values, frozenset(aligned))
 
     @cached_property
     def members(self) -> list[tuple[str, DType, Array]]:
-        """The widest types come first, so that no compiler puts padding between them."""
+        """The most aligned come first, so that no compiler puts padding between them."""
         named = sorted(self.values.items(), key=lambda item: (-item[1].itemsize, item[1].ndim))
+        named.sort(key=lambda item: item[0] not in self.aligned)
         return [(name, DType(value.dtype.name), value) for name, value in named]
 
     @cached_property

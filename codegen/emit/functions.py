@@ -55,6 +55,25 @@ class SliceArguments:
             for elements in (a.placed.origin, *a.placed.form[2:], *(step for _, step in a.advances))
         )
 
+    def alignments(
+        self, most: int, strides: Mapping[str, Sequence[int]], by_pixel: bool = True
+    ) -> dict[str, tuple[int, ...]]:
+        """The keyword `alignments` of a microkernel whose set aligns its buffers to `most` bytes,
+        or no keyword if that is 0. `strides` has each pointer, and the strides by which the nest
+        moves it. If the nest goes `by_pixel`, those of the slice's rows and pixels are implied."""
+
+        def of_pointer(parameter: str) -> int:
+            offsets = [most]
+            for access in (own for own in self._accesses if own.parameter == parameter):
+                at = access.placed
+                moves = [at.origin, *(step for _, step in access.advances), *strides[parameter]]
+                if by_pixel:
+                    moves += [at.row_stride * (at.rows > 1), at.pixel_stride * (at.columns > 1)]
+                offsets += [elements * access.dtype.size for elements in moves]
+            return math.gcd(*offsets)
+
+        return {"alignments": tuple(map(of_pointer, strides))} if most else {}
+
     def parameters(self) -> tuple[str, ...]:
         """Those that differ between calls, of the ones that the template has asked for."""
         return tuple(name for name in self._calls[0] if name in self._asked)

@@ -37,6 +37,11 @@ class Helpers:
     def assembly_bytes(self) -> int:
         return sum(routine.listing.code_bytes for routine in self.routines.values())
 
+    @property
+    def alignment(self) -> int:
+        """What the sets in use need of each buffer, in bytes, or 0 if they need nothing."""
+        return max((INSTRUCTION_SETS[owner].alignment for owner in self._guarded), default=0)
+
     def __call__(
         self, path: str, name: str = "", contract: Contract | None = None, **parameters: Hashable
     ) -> str:

@@ -47,6 +47,7 @@ class ConstantArray:
     dtype: DType
     values: Array
     model_bytes: int
+    alignment: int
 
 
 def constant_arrays(buffers: Iterable[Buffer], prefix: str) -> Mapping[Buffer, ConstantArray]:
@@ -57,8 +58,10 @@ def constant_arrays(buffers: Iterable[Buffer], prefix: str) -> Mapping[Buffer, C
         if buffer.constant is not None:
             values, model_bytes = scalars(buffer.constant.data), buffer.constant.model_bytes
             dtype = DType(values.dtype.name)
-            array = ConstantArray(f"{prefix}_{buffer.name}", dtype, values, model_bytes)
-            arrays[buffer] = distinct.setdefault((dtype, values.tobytes(), model_bytes), array)
+            alignment = buffer.constant.alignment
+            array = ConstantArray(f"{prefix}_{buffer.name}", dtype, values, model_bytes, alignment)
+            key = (dtype, values.tobytes(), model_bytes, alignment)
+            arrays[buffer] = distinct.setdefault(key, array)
     return arrays
 
 
@@ -132,7 +135,8 @@ def render_sources(
     state = [buffer for buffer in schedule.buffers if buffer.initial]
     members = ((buffer.name, array.values) for buffer, array in constants.items())
     numbers = (*_scalings(graph), *functions.numbers.items())
-    layout = BlobLayout.of((*numbers, *members)) if is_separate else None
+    aligned = [buffer.name for buffer, array in constants.items() if array.alignment > 1]
+    layout = BlobLayout.of((*numbers, *members), aligned) if is_separate else None
     calls_vendor = any(s.backend in known and known[s.backend].library for s in plan.all_steps)
     context = {
         "layout": layout,
@@ -146,6 +150,7 @@ def render_sources(
         "stream": stream,
         "borrows": options.arena is Arena.CALLER,
         "alignment": max(options.target.ram.alignment, *(t.size for t in scope.types.values())),
+        "vector_alignment": helpers.alignment,
         "aligned_only": aligned_only_memories(plan, options.target),
         "keys": {
             "input": accessor_keys("input", [tensor.key for tensor in graph.inputs]),

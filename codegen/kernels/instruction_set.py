@@ -57,6 +57,8 @@ class InstructionSet:
     general_kernels: tuple[Kernel, ...] = ()
     # What targets, `--kernels` and reports call it, if that is not `name`.
     public_name: str = ""
+    # If its vector accesses must be aligned: to how many bytes. `contracts.py` says what follows.
+    alignment: int = 0
 
     @property
     def backend_name(self) -> str:
@@ -65,7 +67,10 @@ class InstructionSet:
     def nested_kernels(self, core: Core) -> tuple[Kernel, ...]:
         """The kernels that the nests make of its microkernels."""
         cycles = self.nest_cycles(core)
-        own = (replace(m, isa=self.name, core=core, cycles=cycles) for m in self.microkernels(core))
+        own = (
+            replace(micro, isa=self.name, core=core, cycles=cycles, alignment=self.alignment)
+            for micro in self.microkernels(core)
+        )
         return tuple(kernel for micro in own for kernel in micro.nest(micro))
 
     def backend(self, core: Core, specialises: bool = True) -> Backend:

@@ -64,6 +64,8 @@ class Constant:
     model_bytes: int = 0
     # `data` is [channel, ...], and each slice's part is stored as [..., channel].
     channels_last: bool = False
+    # In bytes, if the array needs more than its type has.
+    alignment: int = 1
 
 
 @dataclass(frozen=True)

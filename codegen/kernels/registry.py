@@ -6,6 +6,7 @@ from codegen.kernels.backend import Backend
 from codegen.kernels.general import generalised
 from codegen.kernels.isa.arm_dsp import ARM_DSP
 from codegen.kernels.isa.helium import HELIUM
+from codegen.kernels.isa.pie import PIE
 from codegen.kernels.isa.scalar import SCALAR
 from codegen.kernels.isa.simd import AVX2, NEON
 from codegen.kernels.portable.weighted.small_weights import declining
@@ -15,7 +16,7 @@ from codegen.target import Target
 from codegen.target.options import Options
 
 # To add an instruction set, add it here.
-INSTRUCTION_SETS = {isa.name: isa for isa in (ARM_DSP, HELIUM, SCALAR, AVX2, NEON)}
+INSTRUCTION_SETS = {isa.name: isa for isa in (ARM_DSP, HELIUM, SCALAR, AVX2, NEON, PIE)}
 # The back end that every target falls back to.
 PORTABLE = SCALAR.backend_name
 PLUGIN = "plugin"
@@ -51,4 +52,15 @@ def backends_for(options: Options) -> tuple[Backend, ...]:
             f"Choose one of {', '.join(own)}, or another target."
         )
     backends = tuple(known[name] for name in own[own.index(first or own[0]) :])
+    _check_alignment(target, [backend.name for backend in backends])
     return backends if options.specialises else tuple(map(generalised, backends))
+
+
+def _check_alignment(target: Target, backends: list[str]) -> None:
+    for isa in (own for own in INSTRUCTION_SETS.values() if own.backend_name in backends):
+        for name, memory in target.writable.items():
+            if memory.alignment < isa.alignment:
+                raise Refusal(
+                    f"{isa.backend_name} needs buffers that are aligned to {isa.alignment} bytes. "
+                    f"Set memories.{name}.alignment = {isa.alignment} in the target file."
+                )

@@ -158,6 +158,7 @@ class Core(_Table):
                 "cortex-m33",
                 "cortex-m7",
                 "cortex-m55",
+                "esp32s3",
                 "cortex-a53",
                 "cortex-a76",
                 "x86-64",

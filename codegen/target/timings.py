@@ -1,4 +1,4 @@
-"""One table of instruction timings for each Cortex-M core.
+"""One table of instruction timings for each core.
 
 The estimate prices a routine's loops by it, and `bench` counts cycles by it. `docs/cycles.md` has
 the sources. A figure that no source gives is marked as assumed.
@@ -189,6 +189,17 @@ def _application_core(c_factor: float) -> Timings:
     return replace(_M4, pipelines_across_memories=True, c_factor=c_factor, is_counted=False)
 
 
+# One instruction starts in a cycle, and a load's or a product's result comes a cycle late.
+_ESP32_S3 = Timings(
+    {
+        TimingGroup.LOAD: Timing(latency=2),
+        TimingGroup.MULTIPLY: Timing(latency=2),
+        TimingGroup.VECTOR_ACCESS: Timing(latency=2),
+        TimingGroup.VECTOR_MULTIPLY: Timing(latency=2),
+    },
+    refills=(2, 2, 3),
+)
+
 TIMINGS = {
     "cortex-m0plus": _M0_PLUS,
     "cortex-m4": _M4,
@@ -196,6 +207,7 @@ TIMINGS = {
     "cortex-m33": _M4,
     "cortex-m7": _M7,
     "cortex-m55": _M55,
+    "esp32s3": _ESP32_S3,
     # Assumed, from how many instructions each can start in a cycle.
     "cortex-a53": _application_core(0.6),
     "cortex-a76": _application_core(0.25),

@@ -116,6 +116,12 @@ def lower_binary(op: Op, template: str, prescale: bool = True, **parameters: obj
     return Lowering(template, layout, inputs, parameters, tuple(constants), in_place=in_place)
 
 
+def both_move(op: Op) -> bool:
+    """Whether the innermost loop moves through both operands."""
+    shapes = (() if _is_uniform(op, tensor) else tensor.shape for tensor in op.present_inputs)
+    return all(own[-1] for own in merge_dimensions(op.output.shape, *shapes)[1])
+
+
 def _multipliers_in_range(op: Op) -> bool:
     scales = scaling(op)
     multipliers = [scales.multiplier, *(t.multiplier for t in scales.terms if t.multiplier)]

@@ -14,6 +14,12 @@ These hold unless a contract says otherwise:
 - A microkernel writes only its outputs, and reads nothing past the end of a tensor. If it reads
   past its weights, its packing must pad them. If it reads past scratch, `Movers.slack` says by how
   much.
+
+A set with an `alignment` is promised more. Its constants and every buffer start on a multiple of
+that, so its microkernels may read the whole of any aligned vector that holds a byte of a tensor.
+`GemmTile`, `DepthwiseTile`, `BinaryRun`, `WindowMaximum` and `PixelSums` then also come with
+`alignments`: for each pointer to a tensor, in the order inputs and output, the bytes that every
+pixel or run is known to start on a multiple of.
 """
 
 from collections.abc import Hashable

@@ -22,6 +22,12 @@ class Blocks(NamedTuple):
     parts: list[Array]
     # Bytes of the model's own tensors that it holds, as opposed to padding and derived values.
     model_bytes: int
+    # Whether it has only one part, which every block reads.
+    is_shared: bool = False
+
+    @property
+    def block_size(self) -> int:
+        return 0 if self.is_shared else self.parts[0].size
 
 
 class Movers(NamedTuple):
@@ -139,6 +145,7 @@ class Microkernel:
     isa: str = ""
     core: Core = field(default_factory=Core)
     cycles: NestCycles = NestCycles()
+    alignment: int = 0
 
     def geometry_of(self, op: Op) -> Geometry:
         return self.geometry_on(op) if self.geometry_on else self.geometry
@@ -171,8 +178,9 @@ class Microkernel:
     ) -> Kernel:
         """One kernel of a nest, for the operators `kinds` on these types.
 
-        Its template knows the microkernel's path as `micro`, its instruction set as `isa`, and its
-        `lanes`. If the nest has several `forms`, it is given the microkernel's speed on the layer.
+        Its template knows the microkernel's path as `micro`, its instruction set as `isa`, its
+        `lanes` and its `alignment`. If the nest has several `forms`, it is given the microkernel's
+        speed on the layer.
         """
 
         def with_helper(own: Callable[[Op], Lowering]) -> Callable[[Op], Lowering]:
@@ -185,9 +193,12 @@ class Microkernel:
 
         def given(lowering: Lowering) -> Lowering:
             own = {"micro": self.helper, "isa": self.isa, "lanes": self.geometry.lanes}
-            parameters = {**own, **lowering.parameters}
+            parameters = {**own, "alignment": self.alignment, **lowering.parameters}
             pieces = lowering.in_pieces and given(lowering.in_pieces)
-            return replace(lowering, parameters=parameters, in_pieces=pieces)
+            constants = lowering.constants
+            if self.alignment:
+                constants = tuple(replace(own, alignment=self.alignment) for own in constants)
+            return replace(lowering, parameters=parameters, constants=constants, in_pieces=pieces)
 
         name = "_".join(filter(None, (kernel_name(name, types), self.suffix)))
         all_rules = (*rules, *self.rules)

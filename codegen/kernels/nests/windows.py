@@ -89,10 +89,11 @@ def over_its_input(lowering: Lowering) -> Lowering:
 
 
 def constants_of(packing: Packing, groups: int = 1) -> Iterator[Constant]:
-    for name, parts, model_bytes in packing.streams:
+    for name, parts, model_bytes, is_shared in packing.streams:
         data = np.concatenate([part.reshape(-1) for part in parts])
         stride = parts[0].size if groups == 1 else data.size // groups
-        yield Constant(name, data, "channels", stride, model_bytes)
+        own = Constant(name, data, "channels", stride, model_bytes)
+        yield replace(own, along=None, stride=0) if is_shared else own
 
 
 def product(micro: Microkernel, block_bytes: Callable[[Op], int] = lambda _: 0) -> Iterator[Kernel]:
@@ -155,7 +156,7 @@ def product(micro: Microkernel, block_bytes: Callable[[Op], int] = lambda _: 0) 
             "gathers": bool(patches),
             "panel": tiles * packing.pixels,
             "copies": copies,
-            "block_sizes": [stream.parts[0].size for stream in packing.streams],
+            "block_sizes": [stream.block_size for stream in packing.streams],
             "last_block": constants[0].data.size - packing.streams[0].parts[-1].size,
             "streams": {constant.name: constant.stride for constant in constants},
         }

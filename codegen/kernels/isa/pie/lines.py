@@ -139,7 +139,7 @@ def _line(
         intercept = (base + int(short[highest]) - 1) // grain * grain
         if intercept >= base + int(reached[lowest]):
             return slope, intercept
-        # The room for an intercept is concave in the slope, and these two points say where it grows.
+        # The room for an intercept is concave in the slope. These two points say where it grows.
         if runs[0][lowest] > runs[1][highest]:
             least = slope + 1
         else:
