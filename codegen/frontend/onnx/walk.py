@@ -11,19 +11,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
 
-from codegen.frontend.onnx import (
-    dynamic,
-    elementwise,
-    matrices,
-    moving,
-    normalisation,
-    quantised,
-    recurrent,
-    reductions,
-    resizing,
-    schemas,
-    windows,
-)
+from codegen.frontend.onnx import schemas
 from codegen.frontend.onnx.builder import Builder, Encoding
 from codegen.frontend.onnx.files import (
     EXPORT_AGAIN,
@@ -35,6 +23,19 @@ from codegen.frontend.onnx.files import (
     type_name,
 )
 from codegen.frontend.onnx.node import REPLACE_NODE, Lowering, Node
+from codegen.frontend.onnx.operators import (
+    dynamic,
+    elementwise,
+    indexed,
+    matrices,
+    moving,
+    normalisation,
+    quantised,
+    recurrent,
+    reductions,
+    resizing,
+    windows,
+)
 from codegen.frontend.tflite.options import plugin_options
 from codegen.ir import DType, Op, Tensor
 from codegen.ops.base import Operator
@@ -45,7 +46,7 @@ from codegen.support.errors import BadLayer, Obstacle
 _FAMILIES = dynamic, elementwise, matrices, moving, normalisation, quantised, recurrent, reductions
 LOWERINGS: Mapping[str, Lowering] = {
     kind: lower
-    for family in (*_FAMILIES, resizing, windows)
+    for family in (*_FAMILIES, indexed, resizing, windows)
     for kind, lower in family.LOWERINGS.items()
 }
 # What numpy and Python raise when shapes, lists and attributes do not fit together.

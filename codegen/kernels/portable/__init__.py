@@ -3,21 +3,16 @@
 from codegen.kernels.portable import (
     control,
     custom,
-    dynamic,
     elementwise,
-    indexing,
-    linear,
     matrices,
-    moving,
-    palette,
     pointwise,
     pooling,
     recurrent,
     reductions,
     softmax,
-    sparse,
-    tables,
 )
+from codegen.kernels.portable.moving import indexing, scattering, strided, tables
+from codegen.kernels.portable.weighted import dynamic, linear, palette, sparse
 
 KERNELS = (
     *control.KERNELS,
@@ -27,12 +22,13 @@ KERNELS = (
     *indexing.KERNELS,
     *linear.KERNELS,
     *matrices.KERNELS,
-    *moving.KERNELS,
+    *strided.KERNELS,
     *palette.KERNELS,
     *pointwise.KERNELS,
     *pooling.KERNELS,
     *recurrent.KERNELS,
     *reductions.KERNELS,
+    *scattering.KERNELS,
     *softmax.KERNELS,
     *sparse.KERNELS,
     *tables.KERNELS,

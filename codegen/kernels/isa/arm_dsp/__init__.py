@@ -46,7 +46,7 @@ _SHORT_VECTORS = Rule(
 _WHOLE_WORD = Rule("4 channels or more", lambda op: op.output.shape[-1] >= 4)
 _SHORT_ROWS = Rule(
     "several taps, and at most 16 inputs under a row of them",
-    lambda op: window_of(op).taps > 1 and tiles.steps_in_row(window_of(op)) <= 8,
+    lambda op: window_of(op).taps > 1 and tiles.chunks_in_row(window_of(op)) <= 8,
 )
 _SMALL_FILTER = Rule(
     "a filter whose unrolled taps fit the code cache",
@@ -78,6 +78,7 @@ _PRODUCTS = rolled_too(
 MICROKERNELS = (
     *floats.MICROKERNELS,
     recurrent.INT8_LSTM,
+    recurrent.RECURRENCE,
     *rolled_too(
         Microkernel(
             product,
@@ -119,7 +120,7 @@ MICROKERNELS = (
         strips.winograd,
         "winograd",
         "arm_dsp/winograd_tile",
-        Speed(per_output=2, per_call=80, leftover=1),
+        Speed(per_input=0.5, per_output=2, per_call=80, leftover=1),
         (_WORDS_AND_PAIRS, *SCALING_RULES),
         pack=tiles.pack_winograd,
         speed_on=speeds.of_winograd,

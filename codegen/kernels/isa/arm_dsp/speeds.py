@@ -9,13 +9,14 @@ from functools import cache
 from codegen.ir import Op
 from codegen.kernels.assembly.thumb.rates import (
     Rates,
+    innermost_cycles,
     loop_cost,
     product_rates,
     typical,
     unrolled_rates,
 )
 from codegen.kernels.isa.arm_dsp import sliding, tiles
-from codegen.kernels.isa.arm_dsp.packing import STEP, can_mix
+from codegen.kernels.isa.arm_dsp.packing import CHUNK, can_mix
 from codegen.kernels.isa.arm_dsp.routines import convolution, dense, depthwise, planes, winograd
 from codegen.kernels.nests.operands import INT8, Operands
 from codegen.kernels.nests.strips import lying
@@ -56,8 +57,8 @@ def _channel_bytes(op: Op) -> int:
 
 @cache
 def _dense(core: Core, operands: Operands, mixed: bool, epilogue: Epilogue, unrolls: bool) -> Rates:
-    tile = tiles.DspProduct(16 * STEP, mixed, epilogue, unrolls, operands)
-    sample = dense.dense_tile(core, tile=tile, pixels=1, width=4, steps=(0, 0), aligned=True)
+    tile = tiles.DspProduct(16 * CHUNK, mixed, epilogue, unrolls, operands)
+    sample = dense.dense_tile(core, tile=tile, pixels=1, width=4, strides=(0, 0), aligned=True)
     return product_rates(sample, core, outputs=4)
 
 
@@ -68,9 +69,9 @@ def of_dense(op: Op, speed: Speed, core: Core, unrolls: bool) -> Speed:
     return replace(rates.applied(speed), weight_bytes=0 if operands == INT8 else size)
 
 
-def of_whole_sums(_: Op, speed: Speed, core: Core) -> Speed:
+def of_whole_sums(_: Op, speed: Speed, core: Core, operands: Operands = INT8) -> Speed:
     """Of the dense tile, where the nest takes its sums unscaled. Its channels seldom mix."""
-    return _dense(core, INT8, False, Epilogue((AddBias(),)), True).applied(speed)
+    return _dense(core, operands, False, Epilogue((AddBias(),)), True).applied(speed)
 
 
 @cache
@@ -78,9 +79,11 @@ def _paired(
     core: Core, operands: Operands, mixed: bool, epilogue: Epilogue, unrolls: bool, pixels: int
 ) -> Rates:
     turn = tiles.longest_turn(operands, unrolls)
-    steps = 1 + 2 * turn
-    tile = tiles.DspConvolution(steps, steps, 12, 0, 4, 12 * steps, mixed, epilogue, turn, operands)
-    sample = convolution.conv_tile(core, tile=tile, pixels=pixels, width=2, steps=(0, _STRIDE))
+    chunks = 1 + 2 * turn
+    tile = tiles.DspConvolution(
+        chunks, chunks, 12, 0, 4, 12 * chunks, mixed, epilogue, turn, operands
+    )
+    sample = convolution.conv_tile(core, tile=tile, pixels=pixels, width=2, strides=(0, _STRIDE))
     return product_rates(sample, core, outputs=2 * pixels)
 
 
@@ -109,9 +112,9 @@ def _over(op: Op, speed: Speed, core: Core, inputs: int, unrolls: bool = True) -
 def of_convolution(op: Op, speed: Speed, core: Core, unrolls: bool) -> Speed:
     window = window_of(op)
     length = window.taps * window.depth
-    inputs = length + -length % STEP
+    inputs = length + -length % CHUNK
     widening = 10 + 1.6 * inputs + 8 * (window.taps - 1)
-    if window.taps > 1 and window.depth % STEP:
+    if window.taps > 1 and window.depth % CHUNK:
         widening = 30 + 2.2 * inputs + 10 * window.rows.kernel
     own = _over(op, speed, core, inputs, unrolls)
     per_output = (
@@ -122,15 +125,15 @@ def of_convolution(op: Op, speed: Speed, core: Core, unrolls: bool) -> Speed:
 
 def of_direct(op: Op, speed: Speed, core: Core) -> Speed:
     window = window_of(op)
-    return _over(op, speed, core, window.rows.kernel * 2 * tiles.steps_in_row(window))
+    return _over(op, speed, core, window.rows.kernel * 2 * tiles.chunks_in_row(window))
 
 
 @cache
-def _winograd(core: Core, epilogue: Epilogue) -> tuple[Rates, float]:
-    """With the cycles to transform one weight. Six products take the place of twelve."""
+def _winograd(core: Core, epilogue: Epilogue) -> tuple[Rates, float, float]:
+    """With the cycles to transform one weight, and one input. Six products replace twelve."""
     multiply = winograd.multiply(core, rows=3, depth=16, turn=4, row_bytes=_STRIDE).listing
     outputs = winograd.transform_outputs(
-        core, epilogue=epilogue, point_words=_STRIDE, out_step=_STRIDE, is_ragged=False
+        core, epilogue=epilogue, point_words=_STRIDE, out_stride=_STRIDE, is_ragged=False
     ).listing
     filters = winograd.transform_filters(core, point_words=_STRIDE).listing
     sums, tile = (loop_cost(loop, core) for loop in multiply.loops)
@@ -139,15 +142,19 @@ def _winograd(core: Core, epilogue: Epilogue) -> tuple[Rates, float]:
     per_sum = (tile.cycles - per_product * tile.macs) / 8
     per_output = (6 * per_sum + loop_cost(outputs.loops[0], core).cycles) / 4
     code_bytes = multiply.code_bytes + outputs.code_bytes + filters.code_bytes
-    per_weight = loop_cost(filters.loops[0], core).cycles / (3 * STEP)
-    return Rates(per_product / 2, 0, per_output, 0, code_bytes), per_weight
+    per_weight = loop_cost(filters.loops[0], core).cycles / (3 * CHUNK)
+    inputs = winograd.transform_inputs(core, depth=16, point_words=_STRIDE, aligned=True)
+    # An iteration takes a chunk of each of 6 pixels, and segments start 4 pixels apart.
+    per_input = innermost_cycles(inputs, core) / (4 * CHUNK)
+    return Rates(per_product / 2, 0, per_output, 0, code_bytes), per_weight, per_input
 
 
 def of_winograd(op: Op, speed: Speed, core: Core) -> Speed:
-    window, (rates, per_weight) = window_of(op), _winograd(core, _epilogue(op))
+    window, (rates, per_weight, per_input) = window_of(op), _winograd(core, _epilogue(op))
     length = window.taps * window.depth
     return replace(
         rates.applied(speed),
+        per_input=speed.per_input + per_input,
         per_panel=window.out_channels * (350 * core.table.c_factor + per_weight * length),
         weight_bytes=window.out_channels * (length + _channel_bytes(op)),
     )

@@ -6,6 +6,7 @@ from functools import partial
 from codegen.kernels import portable
 from codegen.kernels.instruction_set import InstructionSet
 from codegen.kernels.isa.scalar import speeds, tiles
+from codegen.kernels.nests.integer_recurrence import integer_recurrence
 from codegen.kernels.nests.lookup import lookup
 from codegen.kernels.nests.matrix import PLAIN_FLOATS, SHARED_WINDOWS
 from codegen.kernels.nests.microkernel import INTEGER_TYPES, Geometry, Microkernel
@@ -45,7 +46,9 @@ def microkernels(core: Core) -> Iterator[Microkernel]:
             speed_on=speeds.of_product,
             geometry_on=lambda op: Geometry(*tiles.shape_and_storage(op, core)[:2]),
         )
-        steps, _ = tiles.tile_shape(tiles.registers_for(core, is_quantised), tiles.MOST_PIXELS, 8)
+        time_steps, _ = tiles.tile_shape(
+            tiles.registers_for(core, is_quantised), tiles.MOST_PIXELS, 8
+        )
         yield Microkernel(
             partial(lstm, pack=partial(tiles.pack_whole_sums, core=core)),
             "blocked",
@@ -53,8 +56,16 @@ def microkernels(core: Core) -> Iterator[Microkernel]:
             speeds.of_lstm(core, is_quantised),
             (SUMS_FIT,) * is_quantised,
             (types,),
-            geometry=Geometry(steps),
+            geometry=Geometry(time_steps),
         )
+    _, width = tiles.tile_shape(core.registers, 1, 8)
+    yield Microkernel(
+        partial(integer_recurrence, pack=partial(tiles.pack_halfword_sums, width=width)),
+        "blocked",
+        "scalar/conv_tile",
+        speeds.of_halfword_sums(core, width),
+        geometry=Geometry(channels=width),
+    )
     yield Microkernel(lookup, "", "scalar/look_up_bytes", Speed(per_output=4))
 
 

@@ -27,7 +27,7 @@ def _per_mac(core: Core, is_quantised: bool, pixels: int, width: int) -> float:
 
 
 def _memory_changes(core: Core) -> int:
-    """Cycles that a step of a tile loses as its loads turn from inputs to weights and back."""
+    """Cycles that a chunk of a tile loses as its loads turn from inputs to weights and back."""
     return 2 if core.pipelines_within_a_memory else 0
 
 
@@ -66,6 +66,10 @@ def of_lstm(core: Core, is_quantised: bool) -> Speed:
     return Speed(
         per_mac, 0, 400 if core.long_multiply else 900, fetched_bytes=fetched_bytes(is_quantised)
     )
+
+
+def of_halfword_sums(core: Core, width: int) -> Speed:
+    return Speed(_per_mac(core, True, 1, width), 0, 16, fetched_bytes=fetched_bytes(True))
 
 
 def of_plain_loops(kernel: Kernel, core: Core) -> Kernel:
