@@ -99,6 +99,13 @@ class Memory(_Table):
         return self.wait_states / self.line
 
 
+class XtensaTools(_Table):
+    """What finishes the work of a clang that can only compile for Xtensa."""
+
+    assembler: str
+    linker: str
+
+
 class Toolchain(_Table):
     compiler: str
     # For the graph of a vendor's C++ library.
@@ -106,8 +113,15 @@ class Toolchain(_Table):
     flags: tuple[str, ...] = ()
     # A command that runs the toolchain's programs on this machine.
     runner: tuple[str, ...] = ()
+    xtensa: XtensaTools | None = None
     # What a user who lacks the compiler is told to install.
     packages: str
+
+    @property
+    def other_programs(self) -> list[str]:
+        """Those that building and running need, besides the compiler."""
+        later = (self.xtensa.assembler, self.xtensa.linker) if self.xtensa else ()
+        return list(filter(None, (self.cpp_compiler, *later, *self.runner[:1])))
 
 
 class Emulator(_Table):
@@ -117,6 +131,8 @@ class Emulator(_Table):
     packages: str
     machine: str
     options: tuple[str, ...] = ()
+    # For a machine whose reset forgets the entry point that QEMU's -kernel gave it.
+    needs_loader: bool = False
     board: str
     code_origin: int
     code_size: Size

@@ -1,7 +1,7 @@
 /* An emulated Xtensa core with register windows. The folder `xtensa` has the instructions that
    QEMU lacks, and a C library. */
 #include "emulated.h"
-#include "traps.h"
+#include "xtensa/traps.h"
 
 /* QEMU's own requests, and the flags that it passes to the host's `open`. */
 enum { SIM_EXIT = 1, SIM_READ = 3, SIM_WRITE = 4, SIM_OPEN = 5 };

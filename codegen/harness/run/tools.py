@@ -9,9 +9,10 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from codegen.harness.run import xtensa
 from codegen.support import progress
 from codegen.support.errors import Refusal
-from codegen.target import Emulator, Target
+from codegen.target import Emulator, Target, Toolchain, XtensaTools
 
 # Under QEMU's -icount, an instruction takes 2^shift nanoseconds of virtual time.
 EXACT_SHIFT = 7
@@ -34,7 +35,7 @@ def require_compiler(target: Target) -> None:
 
 def require_tools(target: Target) -> None:
     require_compiler(target)
-    for program in filter(None, (target.toolchain.cpp_compiler, *target.toolchain.runner[:1])):
+    for program in target.toolchain.other_programs:
         _require(target, program, target.toolchain.packages)
     if target.emulator:
         _require(target, target.emulator.program, target.emulator.packages)
@@ -77,9 +78,12 @@ def run_compiler(
     target: Target, arguments: Sequence[str], folder: Path, is_cpp: bool = False
 ) -> str:
     toolchain = target.toolchain
-    program = (toolchain.cpp_compiler or "g++") if is_cpp else toolchain.compiler
-    standard = "-std=c++14" if is_cpp else "-std=c99"
-    result = run_tool([program, standard, *toolchain.flags, *arguments], folder)
+    if toolchain.xtensa:
+        result = _build_for_xtensa(toolchain, toolchain.xtensa, arguments, folder)
+    else:
+        program = (toolchain.cpp_compiler or "g++") if is_cpp else toolchain.compiler
+        standard = "-std=c++14" if is_cpp else "-std=c99"
+        result = run_tool([program, standard, *toolchain.flags, *arguments], folder)
     if result.returncode == 0:
         return result.stdout
     if target.emulator and "overflowed" in result.stderr:
@@ -89,9 +93,25 @@ def run_compiler(
             "RAM. Check it with --target host."
         )
     raise Refusal(
-        f"{program} could not build the program:\n{head_of(result.stderr)}\n"
+        f"{result.args[0]} could not build the program:\n{head_of(result.stderr)}\n"
         f"Check the target's flags, and that these are installed: {toolchain.packages}."
     )
+
+
+def _build_for_xtensa(
+    toolchain: Toolchain, tools: XtensaTools, arguments: Sequence[str], folder: Path
+) -> subprocess.CompletedProcess[str]:
+    """Preprocesses, compiles one source or links objects, as a driver would with `arguments`."""
+    if "-E" in arguments:
+        return run_tool(xtensa.compiler_command(toolchain, arguments), folder)
+    if "-c" not in arguments:
+        return run_tool(xtensa.linker_command(tools.linker, arguments), folder)
+    *others, _, made = ("-S" if own == "-c" else own for own in arguments)
+    compiled = run_tool(xtensa.compiler_command(toolchain, [*others, "-o", "-"]), folder)
+    if compiled.returncode:
+        return compiled
+    (folder / f"{made}.s").write_text(xtensa.with_literals_apart(compiled.stdout), encoding="utf-8")
+    return run_tool(xtensa.assembler_command(tools.assembler, f"{made}.s", made), folder)
 
 
 def compile_object(
@@ -112,6 +132,7 @@ def compile_object(
 
 
 def emulator_command(emulator: Emulator, program: str, shift: int) -> list[str]:
+    loader = ("-device", f"loader,file={program},cpu-num=0")
     return [
         emulator.program,
         *("-machine", emulator.machine),
@@ -119,7 +140,7 @@ def emulator_command(emulator: Emulator, program: str, shift: int) -> list[str]:
         *("-display", "none", "-serial", "none", "-monitor", "none", "-nic", "none"),
         *("-semihosting-config", "enable=on,target=native"),
         *("-icount", f"shift={shift},align=off,sleep=off"),
-        *("-kernel", program),
+        *(loader if emulator.needs_loader else ("-kernel", program)),
     ]
 
 

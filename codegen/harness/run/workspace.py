@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -29,6 +30,8 @@ Case = Sequence[Array]
 
 # Start-up code runs before there is a stack or an FPU for a firmware's instrumentation to use.
 _UNINSTRUMENTED = ("-fno-stack-protector", "-fno-lto")
+# In the folder of a board whose toolchain has no C library: the one that stands in for it.
+_LIBC = "libc"
 
 
 class Measurement(NamedTuple):
@@ -82,6 +85,7 @@ class Workspace:
             self._render("memory.ld", "memory.ld", emulator=emulator)
             self._flags.append(f"-DCOUNTER_ADDRESS={emulator.counter_address:#x}u")
             self._flags.append(f"-DTRAPS_UNALIGNED={_promises_alignment(build):d}")
+            self._flags.append(f"-isystem{emulator.board}/{_LIBC}")
             self._link_flags += ["-nostartfiles", "-Temulated.ld", "-Wl,--gc-sections"]
         elif sanitize and tools.has_sanitizers(self._target):
             self._sanitizers = tools.SANITIZERS
@@ -204,6 +208,7 @@ class Workspace:
     def _link(self, program: str, sources: Sequence[str], flags: Sequence[str] = ()) -> str:
         sources = [*sources, *self._row_sources, f"model/{self._name}_weights.c"]
         objects = list(map(self._object, sources + ["blob.c"] * bool(self._build.blob)))
+        objects += self._board_objects(only_libc="board.c" not in sources)
         if self._vendor.is_cpp:
             objects += self._graphs(tapped=program.startswith("tapping"))
         arguments = [*self._flags, *self._sanitizers, *objects, *self._link_flags, *flags]
@@ -211,6 +216,21 @@ class Workspace:
             self._target, [*arguments, "-o", program], self.folder, self._vendor.is_cpp
         )
         return program
+
+    def _board_objects(self, only_libc: bool) -> list[str]:
+        """From the board's own folder. Like a toolchain's libraries, they ignore the user's flags."""
+        if not (emulator := self._target.emulator):
+            return []
+        folder = f"{emulator.board}/{_LIBC * only_libc}"
+        sources = [name for name in self._support if name.startswith(folder) and name[-2:] == ".c"]
+        toolchain = self._target.toolchain.model_copy(update={"flags": ("-O2",)})
+        plain = self._target.model_copy(update={"toolchain": toolchain})
+        flags = ["-ffunction-sections", "-fdata-sections", f"-isystem{emulator.board}/{_LIBC}"]
+        for source in set(sources) - self._objects.keys():
+            self._objects[source] = tools.compile_object(
+                plain, source, flags, self.folder, self._support.values()
+            )
+        return [self._objects[source] for source in sources]
 
     def _graphs(self, tapped: bool) -> list[str]:
         """The C++ only calls the library, and takes far longer to build when it is optimised."""
@@ -258,9 +278,16 @@ def _board_files(board: str) -> dict[str, bytes]:
     if f"{board}.c" not in entries:
         raise Refusal(f"There is no board file {board}.c. Correct the target's emulator.board.")
     shared = {name: entries[name] for name in sorted(entries) if name.endswith((".h", ".ld"))}
-    return {
-        n: entry.read_bytes() for n, entry in {**shared, "board.c": entries[f"{board}.c"]}.items()
-    }
+    own = {"board.c": entries[f"{board}.c"], **dict(_files_under(entries.get(board), board))}
+    return {name: entry.read_bytes() for name, entry in {**shared, **own}.items()}
+
+
+def _files_under(entry: Traversable | None, path: str) -> Iterator[tuple[str, Traversable]]:
+    if entry and entry.is_file():
+        yield path, entry
+    elif entry:
+        for child in sorted(entry.iterdir(), key=lambda own: own.name):
+            yield from _files_under(child, f"{path}/{child.name}")
 
 
 # As in harness.h.

@@ -91,7 +91,8 @@ static int64_t sign_extended(uint64_t value, int bits)
 OPERATION(muluh)
 {
     const uint32_t x = A(ADDRESS), y = A(STRIDE);
-    const uint32_t first = (x >> 16) * (y & 0xFFFF) + ((x & 0xFFFF) * (y & 0xFFFF) >> 16);
+    /* Without `volatile`, clang sees a long product in this, and calls a library for it. */
+    const volatile uint32_t first = (x >> 16) * (y & 0xFFFF) + ((x & 0xFFFF) * (y & 0xFFFF) >> 16);
     const uint32_t second = (x & 0xFFFF) * (y >> 16) + (first & 0xFFFF);
     A(SCALAR) = (x >> 16) * (y >> 16) + (first >> 16) + (second >> 16);
 }
