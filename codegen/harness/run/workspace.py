@@ -127,6 +127,7 @@ class Workspace:
             *(f"input_{i}" for i in range(len(self._row_sources), len(graph.inputs))),
             *(f"output_{i}" for i in range(len(graph.outputs))),
             "reset",
+            *["step"] * bool(self._build.plan.instalments),
             *["bind"] * (self._build.options.arena is Arena.CALLER),
             *["init"] * (self._build.options.arena is Arena.INSTANCE),
             *["load_weights"] * bool(self._build.blob),
@@ -248,7 +249,9 @@ class Workspace:
             flags = [*self._flags, *(() if is_as_shipped else self._sanitizers)]
             if source == "board.c" and self._target.emulator:
                 flags += _UNINSTRUMENTED
-            shared = self._support.values() if source in self._support else ()
+            shared = list(self._support.values()) if source in self._support else []
+            if source.startswith("model/"):
+                shared = [*self._support.values(), *map(str.encode, self._build.sources.values())]
             self._objects[source] = tools.compile_object(
                 self._target, source, flags, self.folder, shared
             )
