@@ -67,8 +67,7 @@ __attribute__((aligned(4))) static void fault(void)
     board_fail("the core took a fault exception");
 }
 
-/* Not inlined, since its prologue may save FPU registers. */
-__attribute__((noinline, used)) static void run_program(void)
+static void initialise_memory(void)
 {
     for (uint32_t *to = board_data_start, *from = board_data_image; to < board_data_end;) {
         *to++ = *from++;
@@ -76,7 +75,18 @@ __attribute__((noinline, used)) static void run_program(void)
     for (uint32_t *to = board_bss_start; to < board_bss_end;) {
         *to++ = 0;
     }
+}
+
+static void run_main(void)
+{
     input = semihost3(SYS_OPEN, (uint32_t) "input.bin", MODE_READ, sizeof "input.bin" - 1);
     output = semihost3(SYS_OPEN, (uint32_t) "output.bin", MODE_WRITE, sizeof "output.bin" - 1);
     semihost3(SYS_EXIT, APPLICATION_EXIT, (uint32_t)main(), 0);
+}
+
+/* Not inlined, since its prologue may save FPU registers. */
+__attribute__((noinline, used)) static void run_program(void)
+{
+    initialise_memory();
+    run_main();
 }

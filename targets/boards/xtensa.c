@@ -48,8 +48,9 @@ static inline uint32_t *stack_pointer(void)
 
 __attribute__((used)) static void boot(void)
 {
+    initialise_memory();
     catch_traps(fault);
-    run_program();
+    run_main();
 }
 
 __asm__(".pushsection .text.start.literals, \"ax\", @progbits\n"
