@@ -25,7 +25,7 @@ _ENDS = """
 #include "m.h"
 static union {{ {type} values[{count}]; long long aligner; }} in __attribute__((aligned(16))), out;
 {type} *m_input_0(void) {{ return in.values; }}
-{type} *m_output_0(void) {{ return out.values; }}
+const {type} *m_output_0(void) {{ return out.values; }}
 void m_reset(void) {{}}
 """
 

@@ -48,7 +48,7 @@ def need(*programs):
 
 def need_tools(name):
     target = load_target(name)
-    need(*target.toolchain.runner[:1], *filter(None, [target.toolchain.cpp_compiler]))
+    need(*target.toolchain.other_programs)
     for backend in target.backends:
         if builtin_backends(target)[backend].builds_graphs and not installed(backend).is_dir():
             pytest.skip(f"needs {backend}, which `make vendor-libs` installs")
@@ -65,8 +65,9 @@ def strict_target(name, flags=(), memory=None):
 
 
 def analysed(content, target="host", rounding="tflm", flags=(), memory=None, plugins=(), **options):
+    name = options.pop("name", "net")
     graph = parse_model(content, plugins=options.pop("operators", None))
-    options = Options("net", strict_target(target, flags, memory), Rounding(rounding), **options)
+    options = Options(name, strict_target(target, flags, memory), Rounding(rounding), **options)
     return analyse(graph, options, plugins)
 
 

@@ -33,6 +33,11 @@ def sample_path(name):
     return _shared_file(f"models/tflite_micro/samples/{name}")
 
 
+def xtensa_runner():
+    """It builds for Xtensa, and runs the result on an interpreter that shares nothing with ours."""
+    return _shared_file("xtensa/run.py")
+
+
 def manifest(folder=""):
     entries = json.loads(_shared_file(f"models/{folder}manifest.json").read_text())
     return {folder + name.removesuffix(".tflite"): entry for name, entry in entries.items()}
