@@ -79,7 +79,7 @@ def random_instruction(mnemonic, rng):
         return field.unit * int(rng.integers(-4, 4) if field.is_signed else rng.integers(most))
 
     vectors = iter(rng.permutation(8).tolist())
-    is_number = "srcmb" in mnemonic or "sar_byte" in mnemonic
+    is_number = any(word in mnemonic for word in ("srcmb", "sar_byte", "movi.32.q"))
     first = f"movi a4, {rng.integers(16)}" if is_number else f"addi a4, a2, {rng.integers(64)}"
     if "vldbc.16" in mnemonic:
         first = f"addi a4, a2, {2 * rng.integers(32)}"
@@ -103,6 +103,7 @@ def test_the_instructions_that_qemu_lacks_agree_with_the_outside_interpreter(tmp
         lines += ["mulsh a8, a6, a12", "1: xor a12, a12, a8", "s32i a12, a3, 0", "addi a3, a3, 4"]
     text = "".join(f'"{line}\\n"\n' for line in ["entry a1, 32", *lines, "retw"])
     body = f"""
+#pragma clang diagnostic ignored "-Woverlength-strings"
 void play(int8_t *data, int8_t *sums);
 __asm__(".text\\n.balign 4\\nplay:\\n" {text});
 int m_run(void) {{ play(in.values, out.values); return 0; }}
