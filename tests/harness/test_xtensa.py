@@ -97,9 +97,17 @@ def test_the_instructions_that_qemu_lacks_agree_with_the_outside_interpreter(tmp
         lines += random_instruction(mnemonic, rng)
         # Every vector, what a store wrote, a12 and the pointer go into a sum of products.
         lines += [encoded("ee.vst.128.ip", Register("q", n), a2, 16) for n in range(8)]
-        lines += ["sub a4, a4, a5" if "ip" in mnemonic else "nop", "add a12, a12, a4" * ("ip" in mnemonic)]
+        lines += [
+            "sub a4, a4, a5" if "ip" in mnemonic else "nop",
+            "add a12, a12, a4" * ("ip" in mnemonic),
+        ]
         lines += ["mov a2, a5", "movi a4, 64", "loop a4, 1f", "l32i a6, a2, 0", "addi a2, a2, 4"]
-        lines += ["addx8 a12, a12, a12", "muluh a7, a6, a12", "add a12, a12, a6", "add a12, a12, a7"]
+        lines += [
+            "addx8 a12, a12, a12",
+            "muluh a7, a6, a12",
+            "add a12, a12, a6",
+            "add a12, a12, a7",
+        ]
         lines += ["mulsh a8, a6, a12", "1: xor a12, a12, a8", "s32i a12, a3, 0", "addi a3, a3, 4"]
     text = "".join(f'"{line}\\n"\n' for line in ["entry a1, 32", *lines, "retw"])
     body = f"""
@@ -111,7 +119,8 @@ int m_run(void) {{ play(in.values, out.values); return 0; }}
     values = rng.integers(-128, 128, 1024).astype(np.int8)
     [record] = run_as_model(tmp_path, body, values).completed()
     assert len(set(record.outputs[0].view(np.int32).ravel())) > len(vector)
-    print(counted(record), record.empty_call, run_outside(tmp_path, values, record.outputs[0]))
+    # Over 10,000 of them trapped. The two harnesses differ only in how they read the counter.
+    assert abs(counted(record) - run_outside(tmp_path, values, record.outputs[0])) < 8
 
 
 def test_an_instruction_that_no_core_has_is_a_fault(tmp_path):
@@ -121,7 +130,25 @@ def test_an_instruction_that_no_core_has_is_a_fault(tmp_path):
 
 def test_the_c_library_is_accurate(tmp_path):
     rng = np.random.default_rng(0)
-    special = [0, -0.0, 1, -1, 0.5, -0.5, 2.5, 2, 3, -3, 88, -100, 1e-40, 3e38, np.inf, -np.inf, np.nan]
+    special = [
+        0,
+        -0.0,
+        1,
+        -1,
+        0.5,
+        -0.5,
+        2.5,
+        2,
+        3,
+        -3,
+        88,
+        -100,
+        1e-40,
+        3e38,
+        np.inf,
+        -np.inf,
+        np.nan,
+    ]
     noise = rng.normal(0, 2, 60), rng.normal(0, 1, 51) * 10.0 ** rng.integers(-12, 18, 51)
     x = np.concatenate([special, *noise]).astype(np.float32)
     x = np.concatenate([x, np.repeat(x[: len(special)], len(special))])
@@ -142,7 +169,9 @@ def test_the_c_library_is_accurate(tmp_path):
             f"{whole.format('x')} % ({whole.format('y')} | 1)": np.fmod(n, d | 1),
         }
         wanted = np.array([own.astype(np.float32) for own in expected.values()])
-    stores = "".join(f"out.values[{k * len(x)} + i] = (float)({c});\n" for k, c in enumerate(expected))
+    stores = "".join(
+        f"out.values[{k * len(x)} + i] = (float)({c});\n" for k, c in enumerate(expected)
+    )
     body = f"""#include <math.h>
 int m_run(void)
 {{
