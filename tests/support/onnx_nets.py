@@ -68,6 +68,9 @@ class Net:
         ends = [onnx.ValueInfoProto(name=name) for name in outputs]
         graph = helper.make_graph(self.nodes, "net", self.inputs, ends, self.constants)
         opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
+        if any(node.domain == "ai.onnx.ml" for node in self.nodes):
+            is_new = any(node.op_type == "TreeEnsemble" for node in self.nodes)
+            opsets.append(helper.make_opsetid("ai.onnx.ml", 5 if is_new else 4))
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def save(self, folder, *outputs):
@@ -105,7 +108,7 @@ def random_case(analysis, seed=0):
 def reference_outputs(analysis, case):
     assert analysis.obstacles == ()
     values = Interpreter(analysis.source).run(case)
-    return [values[tensor.id] for tensor in analysis.source.outputs]
+    return analysis.source.trimmed([values[tensor.id] for tensor in analysis.source.outputs])
 
 
 def runtime_outputs(path, case):
