@@ -58,6 +58,7 @@ def conv_tile(
             else:
                 stored = asm.push(**{str(total): total for total in sums})
                 block_bytes += one_by_one(asm, tile.finish, stored[str(sums[0])], width)
+                asm.drop(stored)
             asm.move(OUT, size * strides[1])
             asm.move(WEIGHTS, -block_bytes)
         asm.add_constant(WEIGHTS, WEIGHTS, block_bytes, SPARE)
