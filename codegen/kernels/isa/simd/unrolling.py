@@ -51,7 +51,8 @@ class UnrolledProduct:
         strides: tuple[int, ...],
     ) -> None:
         # The nest of float matrices packs its own blocks, and so has only a plain tile.
-        self.tile = tile = tile if isinstance(tile, VectorTile) else VectorTile(**vars(tile))
+        tile = tile if isinstance(tile, VectorTile) else VectorTile(tile.length, tile.epilogue)
+        self.tile = tile
         self.product = product = unit.products[tile.values]
         self._pixels, self._in_stride = pixels, strides[0]
         self.runs, self.run_stride = strides[2:] or (1, 0)
