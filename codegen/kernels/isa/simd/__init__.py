@@ -5,6 +5,7 @@ from collections.abc import Callable
 from codegen.kernels.instruction_set import Guard, InstructionSet
 from codegen.kernels.isa.simd import avx2, neon
 from codegen.kernels.isa.simd.microkernels import microkernels
+from codegen.kernels.isa.simd.shapes import nest_cycles
 from codegen.kernels.isa.simd.tiles import panel_tile
 from codegen.kernels.isa.simd.unit import VectorUnit
 from codegen.kernels.isa.simd.unrolling import UnrolledFilter, UnrolledProduct
@@ -20,8 +21,9 @@ _FOR_TEMPLATES = {
 def _vector_set(name: str, unit_of: Callable[[Core], VectorUnit], guard: Guard) -> InstructionSet:
     return InstructionSet(
         name,
-        lambda core: microkernels(unit_of(core)),
+        lambda core: microkernels(unit_of(core), core),
         guard,
+        nest_cycles=lambda core: nest_cycles(unit_of(core)),
         templates="simd",
         needs_unaligned=True,
         vocabulary=lambda core: {"v": unit_of(core), **_FOR_TEMPLATES},

@@ -12,6 +12,7 @@ from codegen.kernels.nests import pools
 from codegen.kernels.nests.broadcast import binary
 from codegen.kernels.nests.dot import dot
 from codegen.kernels.nests.dynamic import dynamic
+from codegen.kernels.nests.integer_recurrence import integer_recurrence
 from codegen.kernels.nests.lookup import ONE_TABLE, lookup
 from codegen.kernels.nests.matrices import float_panels, panels
 from codegen.kernels.nests.matrix import FINITE
@@ -19,6 +20,7 @@ from codegen.kernels.nests.microkernel import INTEGER_TYPES, Geometry, Microkern
 from codegen.kernels.nests.operands import FIXED_OR_INT8
 from codegen.kernels.nests.recurrent import SUMS_FIT, lstm
 from codegen.kernels.nests.softmax import float_softmax, softmax
+from codegen.kernels.nests.strips import direct
 from codegen.kernels.nests.unary import unary
 from codegen.kernels.nests.windows import depthwise, product, window_of
 from codegen.kernels.protocol import SPECIALISES, Kernel, Rule, Speed
@@ -26,6 +28,7 @@ from codegen.kernels.requantise.channels import SCALING_RULES
 from codegen.kernels.requantise.modes import short_epilogue
 from codegen.ops.linear.matrices import BATCH_MATMUL
 from codegen.ops.sequential.recurrent import LSTM
+from codegen.target import Core
 
 _FLOATS, _QUANTISED = ("float32",), ("int8", "uint8", "int16")
 # The time steps whose inputs a recurrent layer may multiply at once.
@@ -41,7 +44,7 @@ def _short(length: Callable[[Op], int]) -> Rule:
     return Rule(f"sums of at most {_LONGEST} products", lambda op: length(op) <= _LONGEST)
 
 
-def microkernels(unit: VectorUnit) -> Iterator[Microkernel]:
+def microkernels(unit: VectorUnit, core: Core) -> Iterator[Microkernel]:
     def micro(
         nest: Callable[[Microkernel], Iterator[Kernel]],
         helper: str,
@@ -49,7 +52,9 @@ def microkernels(unit: VectorUnit) -> Iterator[Microkernel]:
         *rules: Rule,
         types: tuple[str, ...] = ("int8",),
     ) -> Microkernel:
-        return Microkernel(nest, unit.name, f"{unit.name}/{helper}", speed, rules, types)
+        # These speeds are already in the unit's own cycles, which the nest is not to scale again.
+        unscaled = speed.scaled(1 / core.table.c_factor)
+        return Microkernel(nest, unit.name, f"{unit.name}/{helper}", unscaled, rules, types)
 
     yield from _with_weights(unit, micro)
     yield from _with_matrices(unit, micro)
@@ -66,6 +71,15 @@ def _with_weights(unit: VectorUnit, micro: _Maker) -> Iterator[Microkernel]:
             pack=partial(tiles.pack_product, unit=unit),
             speed_on=lambda op, speed, _: shapes.of_product(op, speed, unit),
             geometry_on=partial(shapes.geometry_of, unit=unit),
+        )
+        nest = partial(direct, layout=partial(tiles.strip_rows, unit=unit))
+        gathers = Rule("windows that need a copy", partial(shapes.gathers, unit=unit))
+        yield replace(
+            micro(nest, "gemm_tile", Speed(), gathers, *rules, types=types),
+            suffix=f"{unit.name}_direct",
+            pack=partial(tiles.pack_direct, unit=unit),
+            speed_on=lambda op, speed, _: shapes.of_direct(op, speed, unit),
+            geometry_on=partial(shapes.geometry_of, unit=unit, in_strips=True),
         )
         yield replace(
             micro(depthwise, "depthwise_tile", Speed(), *rules, types=types),
@@ -89,6 +103,11 @@ def _with_weights(unit: VectorUnit, micro: _Maker) -> Iterator[Microkernel]:
         micro(partial(lstm, pack=pack), of_bytes, speed, SUMS_FIT, rule),
         geometry=Geometry(_TIME_STEPS),
     )
+    nest = partial(integer_recurrence, pack=partial(pack, integers=DType.INT16))
+    yield replace(
+        micro(nest, "gemm_tile", shapes.of_whole_sums(unit, DType.INT16, 0.2)),
+        geometry=Geometry(channels=8, lanes=8),
+    )
     speed = replace(shapes.of_whole_sums(unit, DType.INT8, 5), per_input=8)
     nest = partial(dynamic, pack=partial(tiles.pack_dynamic, unit=unit))
     yield micro(nest, of_bytes, speed, _short(lambda op: window_of(op).depth))
@@ -96,7 +115,7 @@ def _with_weights(unit: VectorUnit, micro: _Maker) -> Iterator[Microkernel]:
 
 def _with_matrices(unit: VectorUnit, micro: _Maker) -> Iterator[Microkernel]:
     def shape(window: Window) -> tuple[int, int]:
-        tile = shapes.tile_of(unit, unit.products[DType.FLOAT32], window)
+        tile = shapes.tile_for(unit, unit.products[DType.FLOAT32], shapes.Work.of(window))
         return tile.pixels, tile.channels
 
     lanes = unit.words.count

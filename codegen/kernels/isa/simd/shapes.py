@@ -2,26 +2,48 @@
 
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 from codegen.ir import DType, Op
 from codegen.ir.geometry import Window
 from codegen.kernels.isa.simd.unit import Product, VectorUnit
 from codegen.kernels.nests.matrix import pixels_of
-from codegen.kernels.nests.microkernel import Geometry
+from codegen.kernels.nests.microkernel import Geometry, NestCycles
 from codegen.kernels.nests.windows import unpadded_share, window_of
 from codegen.kernels.protocol import Speed
 
 _MOST_PIXELS, _MOST_VECTORS = 8, 8
 # A layer of more rows than this may be cut into slices, whose pixels should fill tiles too.
 _FEW_ROWS = 8
-# Cycles of scalar work: to start a tile, to copy a run of a window, and to clip one that is padded.
-_TILE_CYCLES, _RUN_CYCLES, _BORDER_CYCLES = 6, 2, 30
+# Cycles to start a tile.
+_TILE_CYCLES = 6
+# Scalar operations to start copying a run of a window, and to clip a window that is padded.
+_RUN_OPERATIONS, _BORDER_OPERATIONS = 6, 90
+
+
+class Work(NamedTuple):
+    """What a tile is chosen for."""
+
+    # The pixels of some typical calls, and the channels of each.
+    calls: tuple[int, ...]
+    channels: int
+    # Whether pixels that fill no tile take one smaller tile together, or go one by one.
+    fits_rest: bool = False
+
+    @classmethod
+    def of(cls, window: Window, in_strips: bool = False) -> "Work":
+        rows, columns = window.rows.outputs, window.columns.outputs
+        channels = window.out_channels // window.groups
+        if in_strips:
+            return cls((columns,), channels, True)
+        may_be_cut = rows > _FEW_ROWS and columns >= _FEW_ROWS
+        return cls((pixels_of(window), *[2 * columns] * may_be_cut), channels)
 
 
 def registers_needed(product: Product, pixels: int, vectors: int) -> int:
-    """The sums, all of one operand, and the other operand's current vector."""
-    held = min(pixels, vectors) if product.broadcasts else pixels + 1
-    return pixels * vectors + held + 1 + product.temporaries
+    """The sums, all of one operand, and the other operand's current vectors."""
+    held = min(pixels, vectors) if product.broadcasts else pixels
+    return pixels * vectors + held + 1 + 2 * product.loads_ahead + product.temporaries
 
 
 def _tile_cycles(unit: VectorUnit, product: Product, pixels: int, vectors: int) -> float:
@@ -38,38 +60,38 @@ def _row_cycles(unit: VectorUnit, product: Product, tile: Geometry, channels: in
     return whole + (_tile_cycles(unit, product, tile.pixels, rest) if rest else 0)
 
 
+def _call_cycles(unit: VectorUnit, product: Product, tile: Geometry, work: Work, pixels: int) -> float:
+    """For one group of values of each pixel of a call."""
+    tiles, rest = divmod(pixels, tile.pixels)
+    size, count = (rest, min(rest, 1)) if work.fits_rest else (1, rest)
+    whole, smaller = (
+        _row_cycles(unit, product, own, work.channels) for own in (tile, replace(tile, pixels=size))
+    )
+    return (tiles * whole + count * smaller) / pixels
+
+
 @cache
-def tile_for(unit: VectorUnit, product: Product, calls: tuple[int, ...], channels: int) -> Geometry:
-    """The fastest tile for calls of so many pixels. Those that fill no tile go one by one."""
+def tile_for(unit: VectorUnit, product: Product, work: Work) -> Geometry:
     lanes = unit.words.count
-    needed = -(-channels // lanes)
+    needed = -(-work.channels // lanes)
 
     def cycles(tile: Geometry) -> float:
-        whole, single = (
-            _row_cycles(unit, product, own, channels) for own in (tile, replace(tile, pixels=1))
-        )
-        return sum((n // tile.pixels * whole + n % tile.pixels * single) / n for n in calls)
+        return sum(_call_cycles(unit, product, tile, work, pixels) for pixels in work.calls)
 
     # Integers are narrowed and stored two vectors at a time.
     is_paired = product.values is not DType.FLOAT32
     tiles = (
         Geometry(pixels, vectors * lanes)
         for vectors in range(1, min(needed, _MOST_VECTORS) + 1)
-        for pixels in range(1, min(max(calls), _MOST_PIXELS) + 1)
+        for pixels in range(1, min(max(work.calls), _MOST_PIXELS) + 1)
         if registers_needed(product, pixels, vectors) <= unit.registers
         and not (is_paired and vectors % 2 and vectors < needed)
     )
     return min(tiles, key=cycles)
 
 
-def tile_of(unit: VectorUnit, product: Product, window: Window) -> Geometry:
-    rows, columns = window.rows.outputs, window.columns.outputs
-    calls = (pixels_of(window), *[2 * columns] * (rows > _FEW_ROWS and columns >= _FEW_ROWS))
-    return tile_for(unit, product, calls, window.out_channels // window.groups)
-
-
-def geometry_of(op: Op, unit: VectorUnit) -> Geometry:
-    return tile_of(unit, unit.product_for(op.input(0).dtype), window_of(op))
+def geometry_of(op: Op, unit: VectorUnit, in_strips: bool = False) -> Geometry:
+    return tile_for(unit, unit.product_for(op.input(0).dtype), Work.of(window_of(op), in_strips))
 
 
 def _finishing(op: Op, unit: VectorUnit) -> float:
@@ -77,39 +99,59 @@ def _finishing(op: Op, unit: VectorUnit) -> float:
     return unit.cycles * (3 + unit.rescaling * op.output.is_quantised)
 
 
-def of_product(op: Op, speed: Speed, unit: VectorUnit) -> Speed:
-    window, dtype = window_of(op), op.input(0).dtype
-    product, tile = unit.product_for(dtype), geometry_of(op, unit)
-    channels, length = window.out_channels // window.groups, window.taps * window.depth
-    whole, single = (
-        _row_cycles(unit, product, own, channels) / own.pixels
-        for own in (tile, replace(tile, pixels=1))
-    )
-    per_pixel = -(-channels // unit.words.count) * _finishing(op, unit)
-    per_pixel += -(-channels // tile.channels) * _TILE_CYCLES / tile.pixels
-    patch_bytes = length * product.values.size
-    gathers = window.taps > 1 or window.is_padded or product.values is not dtype
-    if gathers:
-        per_pixel += patch_bytes / unit.bytes + window.rows.kernel * _RUN_CYCLES
-        per_pixel += (1 - unpadded_share(window)) * _BORDER_CYCLES
+def _with_tile(op: Op, speed: Speed, unit: VectorUnit, in_strips: bool) -> Speed:
+    """The tile's own work, with none of the nest's."""
+    window, product = window_of(op), unit.product_for(op.input(0).dtype)
+    work, tile = Work.of(window, in_strips), geometry_of(op, unit, in_strips)
+    rest = work.calls[0] % tile.pixels or 1
+    whole, partial = (_call_cycles(unit, product, tile, work, n) for n in (tile.pixels, rest))
+    length, runs = window.taps * window.depth, window.rows.kernel if in_strips else 1
+    groups = runs * -(-length // runs // product.group)
+    per_pixel = -(-work.channels // unit.words.count) * _finishing(op, unit)
+    per_pixel += -(-work.channels // tile.channels) * _TILE_CYCLES / tile.pixels
     return replace(
         speed,
-        per_mac=whole * -(-length // product.group) / (length * channels),
-        per_output=per_pixel / channels,
-        leftover=single / whole - 1,
-        panel=tile.pixels * gathers,
+        per_mac=whole * groups / (length * work.channels),
+        per_output=per_pixel / work.channels,
+        leftover=partial / whole - 1,
         per_panel=2 * _TILE_CYCLES,
-        spare_bytes=tile.pixels * patch_bytes * gathers,
     )
+
+
+def gathers(op: Op, unit: VectorUnit) -> bool:
+    """Whether the nest `product` copies windows to patches."""
+    window, dtype = window_of(op), op.input(0).dtype
+    return window.taps > 1 or window.is_padded or unit.product_for(dtype).values is not dtype
+
+
+def of_product(op: Op, speed: Speed, unit: VectorUnit) -> Speed:
+    window, speed = window_of(op), _with_tile(op, speed, unit, False)
+    if not gathers(op, unit):
+        return speed
+    patch_bytes = window.taps * window.depth * unit.product_for(op.input(0).dtype).values.size
+    per_pixel = patch_bytes / unit.bytes * 4 * unit.cycles
+    per_pixel += (1 + window.rows.kernel) * _RUN_OPERATIONS * unit.cycles
+    per_pixel += (1 - unpadded_share(window)) * _BORDER_OPERATIONS * unit.cycles
+    per_output = speed.per_output + per_pixel * window.groups / window.out_channels
+    spare = speed.tile * patch_bytes
+    return replace(speed, per_output=per_output, panel=speed.tile, spare_bytes=spare)
+
+
+def of_direct(op: Op, speed: Speed, unit: VectorUnit) -> Speed:
+    return _with_tile(op, speed, unit, True)
+
+
+def nest_cycles(unit: VectorUnit) -> NestCycles:
+    return NestCycles(widen_row=20 * unit.cycles, widen_value=4 * unit.cycles / unit.halves.count)
 
 
 def of_depthwise(op: Op, speed: Speed, unit: VectorUnit) -> Speed:
     window = window_of(op)
-    lanes = unit.halves.count if op.output.is_quantised else unit.floats.count
+    lanes = unit.filter_width(op.output.dtype)
     blocks, vectors = -(-window.out_channels // lanes), lanes // unit.words.count
-    per_tap = vectors * 2 * unit.cycles + unit.load_cycles
+    per_tap = vectors * 1.5 * unit.cycles + unit.load_cycles
     per_pixel = blocks * vectors * _finishing(op, unit)
-    per_pixel += (1 - unpadded_share(window)) * _BORDER_CYCLES
+    per_pixel += (1 - unpadded_share(window)) * _BORDER_OPERATIONS * unit.cycles
     channels = window.out_channels
     return replace(speed, per_mac=blocks * per_tap / channels, per_output=per_pixel / channels)
 

@@ -4,16 +4,17 @@ A block has rows of one word for each channel, and of one group of weights for e
 biases, then the weights in the order of use, and then each word of the scales.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from codegen.ir import Array, DType, Op
 from codegen.ir.geometry import Window
-from codegen.kernels.isa.simd.shapes import tile_of
+from codegen.kernels.isa.simd.shapes import Work, gathers, geometry_of, tile_for
 from codegen.kernels.isa.simd.unit import Product, VectorUnit
-from codegen.kernels.nests.matrix import Matrix, pixels_of
+from codegen.kernels.nests.matrix import Matrix
 from codegen.kernels.nests.microkernel import Blocks, Geometry, Movers, Packing
+from codegen.kernels.nests.strips import RowLayout
 from codegen.kernels.nests.windows import channel_blocks, window_of
 from codegen.kernels.portable.weighted.dynamic import BATCH
 from codegen.kernels.requantise.channels import Channels, channels_of
@@ -21,6 +22,8 @@ from codegen.kernels.requantise.epilogue import Epilogue, Rescale
 
 # Weights of up to this many bytes stay in the first-level cache while inputs pass through it.
 _CACHED_BYTES = 16384
+# A layer with more weights than this keeps them as bytes, to take less of the caches.
+_MOST_WIDENED_WEIGHTS = 65536
 # A depthwise filter of up to this many taps is unrolled whole, and any other row by row.
 _UNROLLED_TAPS = 9
 # The tile of an int8 BATCH_MATMUL. Its panel is padded to a multiple of `lanes` columns.
@@ -41,6 +44,8 @@ class VectorTile:
     has_slack: bool = False
     # Whether a block of weights serves all the pixels before the next block starts.
     keeps_weights: bool = False
+    # Whether its windows lie in the strip of the nest `direct`, where any run has room after it.
+    is_in_strip: bool = False
     # Without a row of biases, the sums start from 0.
     has_biases: bool = True
 
@@ -75,29 +80,31 @@ def _padded(rows: Array, count: int) -> Array:
     return np.pad(rows, ((0, -len(rows) % count), (0, 0)))
 
 
-def _integers(op: Op, unit: VectorUnit) -> tuple[Matrix, Array]:
+def _matrix(op: Op, unit: VectorUnit) -> tuple[Matrix, Array]:
     """The layer's matrix, and each channel's scale as the unit's instructions take it."""
+    if not op.output.is_quantised:
+        return Matrix.of_floats(op), np.empty(0)
     own = channels_of(op)
     scales = own.scales.astype("<i4")
     scales[:, -1:] *= unit.right
     return Matrix(window_of(op), own.filters, own.bias, own.epilogue, own.model_bytes), scales
 
 
-def _packed(
-    matrix: Matrix,
-    scales: Array,
-    unit: VectorUnit,
-    dtype: DType,
-    has_slack: bool = False,
-    shape: Geometry | None = None,
-) -> Packing:
-    product, window = unit.product_for(dtype), matrix.window
-    shape = shape or tile_of(unit, product, window)
-    # Less their zero point, uint8 weights have 9 bits.
-    stored = {DType.FLOAT32: dtype, DType.UINT8: DType.INT16}.get(dtype, DType.INT8)
-    lanes = unit.words.count * len(product.additions)
+def _weight_type(matrix: Matrix, product: Product, dtype: DType, shape: Geometry) -> DType:
+    """Bytes are stored already widened if many pixels use them, and the cache has room.
+
+    Less their zero point, uint8 weights have 9 bits.
+    """
+    is_reused = shape.pixels > 1 and matrix.filters.size <= _MOST_WIDENED_WEIGHTS
+    is_wide = is_reused or dtype in (DType.UINT8, DType.FLOAT32)
+    return product.values if is_wide else DType.INT8
+
+
+def _packed(matrix: Matrix, scales: Array, unit: VectorUnit, dtype: DType, shape: Geometry) -> Packing:
+    product = unit.product_for(dtype)
+    stored, lanes = _weight_type(matrix, product, dtype, shape), unit.words.count * len(product.additions)
     blocks = []
-    for block in channel_blocks(window, shape.channels):
+    for block in channel_blocks(matrix.window, shape.channels):
         cut = slice(block.start, block.stop)
         bias, filters = _padded(matrix.bias[cut, None], lanes), _padded(matrix.filters[cut], lanes)
         if dtype is DType.FLOAT32:
@@ -105,17 +112,13 @@ def _packed(
         else:
             weights = _grouped(filters, product.group).astype(stored.numpy)
             blocks.append(_words_of(bias.astype("<i4"), weights, _padded(scales[cut], lanes).T))
-    length, size = matrix.filters.shape[1], sum(block.nbytes for block in blocks) // window.groups
-    # Whichever operand is the smaller is read again and again.
-    is_widened = product.values is not dtype
-    inputs = 0 if has_slack or is_widened else pixels_of(window) * length * dtype.size
-    keeps_weights = size > max(_CACHED_BYTES, inputs)
-    tile = VectorTile(length, matrix.epilogue, product.values, stored, has_slack, keeps_weights)
+    tile = VectorTile(matrix.filters.shape[1], matrix.epilogue, product.values, stored)
     streams = [Blocks("weights", blocks, matrix.model_bytes)]
     return Packing(tile, streams, shape.channels, shape.pixels)
 
 
-def _movers(unit: VectorUnit, product: Product, dtype: DType) -> Movers:
+def _movers(unit: VectorUnit, dtype: DType) -> Movers:
+    product = unit.product_for(dtype)
     if product.values is not dtype:
         copy, fill = f"{unit.name}/widen_{dtype}", f"{unit.name}/fill_halves"
         return Movers(copy, fill, dtype=product.values, slack=product.per_load)
@@ -128,27 +131,47 @@ def _movers(unit: VectorUnit, product: Product, dtype: DType) -> Movers:
     )
 
 
+def _for_nest(packing: Packing, op: Op, unit: VectorUnit, input_bytes: int, **fields: bool) -> Packing:
+    """Whichever is smaller, the weights or a call's input, is the one that is read repeatedly."""
+    size = sum(block.nbytes for block in packing.streams[0].parts) // window_of(op).groups
+    assert isinstance(packing.tile, VectorTile)
+    tile = replace(packing.tile, keeps_weights=size > max(_CACHED_BYTES, input_bytes), **fields)
+    return packing._replace(tile=tile, movers=_movers(unit, op.input(0).dtype))
+
+
 def pack_product(op: Op, unit: VectorUnit) -> Packing:
-    window, dtype = window_of(op), op.input(0).dtype
-    product = unit.product_for(dtype)
-    is_float = dtype is DType.FLOAT32
-    matrix, scales = (Matrix.of_floats(op), np.empty(0)) if is_float else _integers(op, unit)
-    gathers = window.taps > 1 or window.is_padded or product.values is not dtype
-    packing = _packed(matrix, scales, unit, dtype, has_slack=gathers)
-    return packing._replace(movers=_movers(unit, product, dtype))
+    packing = _packed(*_matrix(op, unit), unit, op.input(0).dtype, geometry_of(op, unit))
+    in_patches = gathers(op, unit)
+    return _for_nest(packing, op, unit, 0 if in_patches else op.input(0).nbytes, has_slack=in_patches)
 
 
-def pack_whole_sums(matrix: Matrix, unit: VectorUnit) -> Packing:
+def pack_direct(op: Op, unit: VectorUnit) -> Packing:
+    """Each row of a filter is padded to whole groups."""
+    (matrix, scales), dtype = _matrix(op, unit), op.input(0).dtype
+    rows = matrix.filters.reshape(len(matrix.filters), matrix.window.rows.kernel, -1)
+    rows = np.pad(rows, ((0, 0), (0, 0), (0, -rows.shape[2] % unit.product_for(dtype).group)))
+    matrix = matrix._replace(filters=rows.reshape(len(rows), -1))
+    packing = _packed(matrix, scales, unit, dtype, geometry_of(op, unit, in_strips=True))
+    return _for_nest(packing, op, unit, 0, is_in_strip=True)
+
+
+def strip_rows(op: Op, unit: VectorUnit) -> RowLayout:
+    product = unit.product_for(op.input(0).dtype)
+    return RowLayout.plain(window_of(op), product.values, slack=product.per_load)
+
+
+def pack_whole_sums(matrix: Matrix, unit: VectorUnit, integers: DType = DType.INT8) -> Packing:
     """For a tile that stores its sums as they are."""
-    dtype = DType.FLOAT32 if matrix.filters.dtype.kind == "f" else DType.INT8
-    return _packed(matrix, np.empty((len(matrix.bias), 0)), unit, dtype)
+    dtype = DType.FLOAT32 if matrix.filters.dtype.kind == "f" else integers
+    shape = tile_for(unit, unit.product_for(dtype), Work.of(matrix.window))
+    return _packed(matrix, np.empty((len(matrix.bias), 0)), unit, dtype, shape)
 
 
 def pack_dynamic(channels: Channels, window: Window, unit: VectorUnit) -> Packing:
     """The nest takes one vector at a time, and one batch of its channels."""
     size = channels.model_bytes
     matrix = Matrix(window, channels.filters, channels.bias, channels.epilogue, size)
-    return _packed(matrix, channels.scales, unit, DType.INT8, shape=Geometry(1, BATCH))
+    return _packed(matrix, channels.scales, unit, DType.INT8, Geometry(1, BATCH))
 
 
 def panel_tile(depth: int, rescale: Rescale) -> tuple[VectorTile, int]:
@@ -160,8 +183,7 @@ def panel_tile(depth: int, rescale: Rescale) -> tuple[VectorTile, int]:
 def pack_depthwise(op: Op, unit: VectorUnit) -> Packing:
     window, dtype = window_of(op), op.input(0).dtype
     is_float, count = dtype is DType.FLOAT32, window.out_channels
-    matrix, scales = (Matrix.of_floats(op), np.empty(0)) if is_float else _integers(op, unit)
-    lanes = unit.floats.count if is_float else unit.halves.count
+    (matrix, scales), lanes = _matrix(op, unit), unit.filter_width(dtype)
     width, group = min(lanes, count), unit.products[DType.INT16].group
     unrolled = window.taps if window.taps <= _UNROLLED_TAPS else window.columns.kernel
     # Pairing the values of two taps puts the first and third quarters of a vector in one sum.

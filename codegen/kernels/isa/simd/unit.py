@@ -46,6 +46,9 @@ class Product(NamedTuple):
     latency: int = 1
     # Registers that hold a product until it is added.
     temporaries: int = 0
+    # Vectors of weights that are loaded while as many others are in use, for a core that issues in
+    # order and has the registers.
+    loads_ahead: int = 0
 
     @property
     def broadcasts(self) -> bool:
@@ -83,3 +86,7 @@ class VectorUnit:
 
     def product_for(self, dtype: DType) -> Product:
         return self.products.get(dtype, self.products[DType.INT16])
+
+    def filter_width(self, dtype: DType) -> int:
+        """The channels in a block of a depthwise filter."""
+        return 8 if dtype is DType.FLOAT32 else self.halves.count

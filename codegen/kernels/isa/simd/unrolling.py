@@ -4,6 +4,7 @@ Compilers at -O2 do not unroll, and keep only named variables in registers.
 """
 
 from collections.abc import Iterator
+import itertools
 from typing import NamedTuple
 
 from codegen.ir import DType
@@ -36,7 +37,11 @@ class AddProducts(NamedTuple):
     expression: str
 
 
-Statement = LoadValues | LoadWeights | AddProducts
+class Barrier(NamedTuple):
+    """The compiler may move nothing across it."""
+
+
+Statement = LoadValues | LoadWeights | AddProducts | Barrier
 
 
 class UnrolledProduct:
@@ -54,10 +59,10 @@ class UnrolledProduct:
         tile = tile if isinstance(tile, VectorTile) else VectorTile(tile.length, tile.epilogue)
         self.tile = tile
         self.product = product = unit.products[tile.values]
-        self._pixels, self._in_stride = pixels, strides[0]
+        self._pixels, self._in_stride = range(pixels), strides[0]
         self.runs, self.run_stride = strides[2:] or (1, 0)
         self.run = tile.length // self.runs
-        self._may_overread = tile.has_slack and not strides[2:]
+        self._may_overread = tile.is_in_strip or (tile.has_slack and not strides[2:])
 
         lanes, sharers = unit.words.count, len(product.additions)
         self.vectors = -(-width // lanes)
@@ -80,10 +85,6 @@ class UnrolledProduct:
         self.rest = self.run - self.iterations * self.per_iteration
 
         self._holds_weights = product.broadcasts and self.vectors <= pixels
-        counts = (1, self.vectors) if self._holds_weights else (pixels, 1)
-        self.registers = [
-            f"{r}{n}" for r, most in zip("xw", counts, strict=True) for n in range(most)
-        ]
         self.is_float = tile.values is DType.FLOAT32
         self.all_sums = [[self.sums(p, n) for n in range(self.vectors)] for p in range(pixels)]
         # Each further copy, and the sum that it is added to in the end.
@@ -94,6 +95,14 @@ class UnrolledProduct:
             for n in range(self.vectors)
         ]
 
+    @property
+    def registers(self) -> list[str]:
+        """The variables that take values and weights."""
+        statements = self.statements(min(self.run, self.product.per_load))
+        names = {LoadValues: "x", LoadWeights: "w"}
+        loads = (own for own in statements if isinstance(own, LoadValues | LoadWeights))
+        return sorted({f"{names[type(load)]}{load.register}" for load in loads})
+
     def words_for(self, values: int) -> int:
         """The packed weights of so many values."""
         return -(-values // self.product.group) * self.group_words
@@ -103,24 +112,37 @@ class UnrolledProduct:
 
     def statements(self, values: int) -> Iterator[Statement]:
         """Those that multiply the next `values` values of each pixel."""
-        product, pixels = self.product, range(self._pixels)
+        product = self.product
         for first in range(0, values, product.per_load):
             count = min(product.per_load, values - first)
-            loaded = product.per_load if self._may_overread else count
-            loads = [LoadValues(p, first + p * self._in_stride, loaded) for p in pixels]
+            length = product.per_load if self._may_overread else count
+            loads = [LoadValues(p, first + p * self._in_stride, length) for p in self._pixels]
             if self._holds_weights:
-                yield from (self._weights(first, n, n) for n in range(self.vectors))
-                for p in pixels:
-                    yield loads[p]._replace(register=0)
-                    for n in range(self.vectors):
-                        yield from self._additions(first, p, n, "x0", f"w{n}")
-                continue
-            yield from loads
-            for at in range(first, first + count, product.group):
-                for n in range(self._weight_vectors):
-                    yield self._weights(at, n, 0)
-                    for p in pixels:
-                        yield from self._additions(at, p, n, f"x{p}", "w0")
+                yield from self._pixel_by_pixel(first, loads)
+            else:
+                yield from loads
+                yield from self._vector_by_vector(range(first, first + count, product.group))
+
+    def _pixel_by_pixel(self, value: int, loads: list[LoadValues]) -> Iterator[Statement]:
+        yield from (self._weights(value, n, n) for n in range(self.vectors))
+        for pixel, load in enumerate(loads):
+            yield load._replace(register=0)
+            for n in range(self.vectors):
+                yield from self._additions(value, pixel, n, "x0", f"w{n}")
+
+    def _vector_by_vector(self, values: range) -> Iterator[Statement]:
+        """Where the product `loads_ahead`, each batch of weights is loaded a turn before its use."""
+        ahead, size = self.product.loads_ahead, self.product.loads_ahead or 1
+        weights = [(value, n) for value in values for n in range(self._weight_vectors)]
+        loads = [self._weights(*own, i % (size + ahead)) for i, own in enumerate(weights)]
+        yield from loads[:ahead]
+        for first in range(0, len(weights), size):
+            yield from loads[first + ahead :][:size]
+            for (value, n), load in list(zip(weights, loads, strict=True))[first:][:size]:
+                for pixel in self._pixels:
+                    yield from self._additions(value, pixel, n, f"x{pixel}", f"w{load.register}")
+            if ahead:
+                yield Barrier()
 
     def _weights(self, value: int, vector: int, register: int) -> LoadWeights:
         per_vector = self.group_words // self._weight_vectors
@@ -139,12 +161,15 @@ class UnrolledProduct:
 
 
 class TapGroup(NamedTuple):
-    """The taps whose products one instruction adds up."""
+    """The taps whose products one instruction adds up, for one vector of values."""
 
+    # Which of a block's vectors of values that is, and how many of its lanes have a channel.
+    vector: int
+    channels: int
     # Where their vectors of weights lie, from the tile's pointer.
     weights: range
-    # For each pixel: the variables that it is first to need, each with where its values lie, and
-    # then the variables of its taps.
+    # For each pixel: the variables that it is first to need, each with the place of its tap, and
+    # then the variables of all its taps.
     pixels: list[tuple[list[tuple[str, int]], list[str]]]
 
 
@@ -152,39 +177,40 @@ class UnrolledFilter:
     """A `DepthwiseTile`. Without a geometry, a tap's place is its index among the addresses."""
 
     def __init__(self, unit: VectorUnit, tile: VectorFilter, geometry: TapGeometry | None) -> None:
-        self._tile, self._geometry = (
-            tile,
-            geometry or TapGeometry(tile.columns, tile.columns, 1, 0, 0),
-        )
+        self._tile = tile
+        self._geometry = geometry or TapGeometry(tile.columns, tile.columns, 1, 0, 0)
         self.is_float = tile.values is DType.FLOAT32
         self._group = 1 if self.is_float else unit.products[DType.INT16].group
         self.is_paired = self._group > 1
-        self._lanes, self._vectors = unit.words.count, 1 if self.is_float else 2
         self.pixels = max(min(_MOST_TAPS // tile.unrolled, _MOST_PIXELS), 1)
         self.iterations = tile.rows * tile.columns // tile.unrolled
-        self.x_stride = self._geometry.tap_row_stride
+        self.row_stride = self._geometry.tap_row_stride
         # In words: a row of biases or scales, and the weights of one iteration and of one block.
-        self.row = self._lanes * self._vectors
-        self.iteration_words = -(-tile.unrolled // self._group) * self._group * self._lanes
-        self.block_words = (
-            self.row * (1 + tile.epilogue.words) + self.iterations * self.iteration_words
-        )
+        self._lanes, self.row = unit.words.count, unit.filter_width(tile.values)
+        self._tap_words = self.row if self.is_float else self.row // 2
+        self.iteration_words = (tile.unrolled + -tile.unrolled % self._group) * self._tap_words
+        self.weight_words = self.iterations * self.iteration_words
+        self.block_words = self.row * (1 + tile.epilogue.words) + self.weight_words
+        # The channels that one load of values brings.
+        self._per_load = self._lanes if self.is_float else self.row
 
     def sums(self, pixels: int) -> list[list[str]]:
-        return [[f"s{p}_{n}" for n in range(self._vectors)] for p in range(pixels)]
+        vectors = -(-self._tile.channels // self._lanes) if self.is_float else 2
+        return [[f"s{p}_{n}" for n in range(vectors)] for p in range(pixels)]
 
     def groups(self, pixels: int) -> Iterator[TapGroup]:
-        variables: dict[int, str] = {}
+        variables: dict[tuple[int, int], str] = {}
         geometry, taps = self._geometry, range(self._tile.unrolled)
-        for first in taps[:: self._group]:
+        starts = range(0, self._tile.channels, self._per_load)
+        for first, (vector, channel) in itertools.product(taps[:: self._group], enumerate(starts)):
             uses = []
             for pixel in range(pixels):
                 own = taps[first : first + self._group]
                 places = [pixel * geometry.in_stride + geometry.offset(tap) for tap in own]
-                fresh = [at for at in dict.fromkeys(places) if at not in variables]
-                variables |= {at: f"x{n}" for n, at in enumerate(fresh, len(variables))}
-                uses.append(
-                    ([(variables[at], at) for at in fresh], [variables[at] for at in places])
-                )
-            words = range(first * self._lanes, (first + self._group) * self._lanes, self._lanes)
-            yield TapGroup(words, uses)
+                fresh = [at for at in dict.fromkeys(places) if (at, vector) not in variables]
+                variables |= {(at, vector): f"x{n}" for n, at in enumerate(fresh, len(variables))}
+                loads = [(variables[at, vector], at) for at in fresh]
+                uses.append((loads, [variables[at, vector] for at in places]))
+            start = first * self._tap_words + channel
+            weights = range(start, start + self._group * self._lanes, self._lanes)
+            yield TapGroup(vector, self._tile.channels - channel, weights, uses)
