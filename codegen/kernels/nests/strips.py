@@ -6,6 +6,7 @@ A strip is as many consecutive rows or columns of output as the nest's scratch b
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from codegen.ir import DType, Op
 from codegen.ir.geometry import Axis, Window
@@ -57,21 +58,53 @@ def row_pitch(window: Window) -> tuple[int, bool]:
     return (2 * values if overlaps else values + 2 - values % 2), overlaps
 
 
-def direct(micro: Microkernel) -> Iterator[Kernel]:
-    """Convolution on a `GemmTile` that reads each window where it lies among widened rows.
+class RowLayout(NamedTuple):
+    """How the nest `direct` stores the rows of a strip, each with its padding."""
 
-    The packing's copy(to, from, count) widens a row to the layout that `row_pitch` describes, and
-    comes with a function COPY_fill(to, value, count) for padding.
+    dtype: DType
+    # In elements: from one row to the next, before the first row, and after the last.
+    pitch: int
+    origin: int
+    slack: int
+    # Whether each value is stored twice.
+    overlaps: bool = False
+
+    @classmethod
+    def in_words(cls, op: Op) -> "RowLayout":
+        """That of `row_pitch`. The copy of a row's first value lies in a word before that row."""
+        pitch, overlaps = row_pitch(window_of(op))
+        return cls(DType.INT16, pitch, 2, 0, overlaps)
+
+    @classmethod
+    def plain(cls, window: Window, dtype: DType, slack: int) -> "RowLayout":
+        """With the values in their own order."""
+        columns = _inputs_under(window.columns, window.columns.outputs)
+        return cls(dtype, columns * window.depth, 0, slack)
+
+    def count(self, window: Window, rows: int) -> int:
+        """The elements of a strip for so many rows of output."""
+        return self.origin + _inputs_under(window.rows, rows) * self.pitch + self.slack
+
+
+def direct(
+    micro: Microkernel, layout: Callable[[Op], RowLayout] = RowLayout.in_words
+) -> Iterator[Kernel]:
+    """Convolution on a `GemmTile` that reads each window where it lies among padded rows.
+
+    If the packing's movers name a `fill`, they are those of `product`, the rows are plain, and the
+    tile is told of a window's runs. Otherwise copy(to, from, count) widens a row to the layout that
+    `row_pitch` describes, and comes with a function COPY_fill(to, value, count) for padding.
     """
 
-    def count(window: Window, rows: int) -> int:
-        return _inputs_under(window.rows, rows) * row_pitch(window)[0] + 2
-
     def forms(op: Op, speed: Speed) -> Iterator[Form]:
-        window = window_of(op)
-        columns, values = window.columns.outputs, row_pitch(window)[0]
-        per_row = micro.cycles.widen_row + micro.cycles.widen_value * values
-        for rows in _heights(window, lambda rows: 2 * count(window, rows)):
+        window, stored = window_of(op), layout(op)
+        columns, halfwords = window.columns.outputs, stored.pitch * stored.dtype.size / 2
+        per_row = micro.cycles.widen_row + micro.cycles.widen_value * halfwords
+
+        def size(rows: int) -> int:
+            return stored.dtype.size * stored.count(window, rows)
+
+        for rows in _heights(window, size):
             widening = _inputs_under(window.rows, rows) * per_row / rows
             # Every row of output is a panel, and ends with its own leftover pixels.
             ragged = 1 + speed.leftover * (columns % speed.tile) / columns
@@ -82,24 +115,22 @@ def direct(micro: Microkernel) -> Iterator[Kernel]:
                 panel=columns,
                 per_panel=speed.per_panel + widening,
                 weight_bytes=speed.weight_bytes * (2 if columns % speed.tile else 1),
-                spare_bytes=2 * count(window, rows),
+                spare_bytes=size(rows),
             )
             yield Form(own, partial(lower, rows=rows))
 
     def lower(op: Op, rows: int = 1) -> Lowering:
-        window, packing = window_of(op), micro.packing(op)
-        pitch, overlaps = row_pitch(window)
+        window, packing, stored = window_of(op), micro.packing(op), layout(op)
         parameters = {
             **packing._asdict(),
             "window": window,
             "height": rows,
-            "pitch": pitch,
-            "overlaps": overlaps,
+            "stored": stored,
             "block_size": packing.streams[0].parts[0].size,
         }
         constants, scratch = (
             constants_of(packing),
-            Scratch("strip", DType.INT16, count(window, rows)),
+            Scratch("strip", stored.dtype, stored.count(window, rows)),
         )
         lowering = Lowering("nests/direct.c.j2", window, {"in": op.input(0)}, parameters)
         return replace(

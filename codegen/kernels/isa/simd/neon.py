@@ -65,7 +65,13 @@ _HALVES = {
 }
 
 _FLOAT_PRODUCT = Product(
-    DType.FLOAT32, 1, 4, ("vfmaq_laneq_f32({sums}, {weights}, {values}, {group})",), 1, latency=8, loads_ahead=2
+    DType.FLOAT32,
+    1,
+    4,
+    ("vfmaq_laneq_f32({sums}, {weights}, {values}, {group})",),
+    1,
+    latency=8,
+    loads_ahead=2,
 )
 _HALF_PRODUCT = Product(
     DType.INT16,
@@ -109,7 +115,13 @@ WITH_DOT_PRODUCT = replace(
         DType.FLOAT32: _FLOAT_PRODUCT._replace(cycles=0.5, latency=4),
         DType.INT16: _HALF_PRODUCT,
         DType.INT8: Product(
-            DType.INT8, 4, 16, ("vdotq_laneq_s32({sums}, {weights}, {values}, {group})",), 0.5, 2, loads_ahead=2
+            DType.INT8,
+            4,
+            16,
+            ("vdotq_laneq_s32({sums}, {weights}, {values}, {group})",),
+            0.5,
+            2,
+            loads_ahead=2,
         ),
     },
     load_cycles=0.25,

@@ -60,7 +60,9 @@ def _row_cycles(unit: VectorUnit, product: Product, tile: Geometry, channels: in
     return whole + (_tile_cycles(unit, product, tile.pixels, rest) if rest else 0)
 
 
-def _call_cycles(unit: VectorUnit, product: Product, tile: Geometry, work: Work, pixels: int) -> float:
+def _call_cycles(
+    unit: VectorUnit, product: Product, tile: Geometry, work: Work, pixels: int
+) -> float:
     """For one group of values of each pixel of a call."""
     tiles, rest = divmod(pixels, tile.pixels)
     size, count = (rest, min(rest, 1)) if work.fits_rest else (1, rest)

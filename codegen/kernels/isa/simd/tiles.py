@@ -100,9 +100,14 @@ def _weight_type(matrix: Matrix, product: Product, dtype: DType, shape: Geometry
     return product.values if is_wide else DType.INT8
 
 
-def _packed(matrix: Matrix, scales: Array, unit: VectorUnit, dtype: DType, shape: Geometry) -> Packing:
+def _packed(
+    matrix: Matrix, scales: Array, unit: VectorUnit, dtype: DType, shape: Geometry
+) -> Packing:
     product = unit.product_for(dtype)
-    stored, lanes = _weight_type(matrix, product, dtype, shape), unit.words.count * len(product.additions)
+    stored, lanes = (
+        _weight_type(matrix, product, dtype, shape),
+        unit.words.count * len(product.additions),
+    )
     blocks = []
     for block in channel_blocks(matrix.window, shape.channels):
         cut = slice(block.start, block.stop)
@@ -131,7 +136,9 @@ def _movers(unit: VectorUnit, dtype: DType) -> Movers:
     )
 
 
-def _for_nest(packing: Packing, op: Op, unit: VectorUnit, input_bytes: int, **fields: bool) -> Packing:
+def _for_nest(
+    packing: Packing, op: Op, unit: VectorUnit, input_bytes: int, **fields: bool
+) -> Packing:
     """Whichever is smaller, the weights or a call's input, is the one that is read repeatedly."""
     size = sum(block.nbytes for block in packing.streams[0].parts) // window_of(op).groups
     assert isinstance(packing.tile, VectorTile)
@@ -142,7 +149,9 @@ def _for_nest(packing: Packing, op: Op, unit: VectorUnit, input_bytes: int, **fi
 def pack_product(op: Op, unit: VectorUnit) -> Packing:
     packing = _packed(*_matrix(op, unit), unit, op.input(0).dtype, geometry_of(op, unit))
     in_patches = gathers(op, unit)
-    return _for_nest(packing, op, unit, 0 if in_patches else op.input(0).nbytes, has_slack=in_patches)
+    return _for_nest(
+        packing, op, unit, 0 if in_patches else op.input(0).nbytes, has_slack=in_patches
+    )
 
 
 def pack_direct(op: Op, unit: VectorUnit) -> Packing:
