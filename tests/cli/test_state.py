@@ -39,7 +39,7 @@ def caches():
         kept.append(net.Slice(window, [1], [LAST], [2]))
         value = net.Tanh(net.Conv(window, net.weights(4, 4, 1 + 2 * len(kept))))
     row = net.Reshape(value, [1, 4])
-    written = net.ScatterND(net.ScatterND(cache, place, row), np.array([[8]]), net.Neg(row))
+    written = net.ScatterND(net.ScatterND(cache, place, row), net.Add(place, np.array(1)), net.Neg(row))
     shifted = net.Concat(net.Slice(rows, [1], [LAST], [1]), net.Reshape(row, [4, 1]), axis=1)
     # The old cache is read after the file has updated it.
     total = net.Add(net.ReduceSum(written, [0]), net.ReduceMax(cache, [0]))
@@ -158,7 +158,7 @@ def test_evaluate_carries_the_state_through_every_sample():
 def test_zeros_take_no_room_in_a_blob():
     path, state = caches()
     blob = api.load(path, state=state, weights="separate").build.blob
-    assert not [name for name in blob.layout.members if "variable" in str(name)]
+    assert not [name for name in blob.layout.values if "variable" in name]
 
 
 @pytest.mark.slow

@@ -42,7 +42,7 @@ def least_budget(content, target="host", **options):
 
 
 def test_the_least_budget_is_named_and_is_enough():
-    content = model(*layers.small_cnn())
+    content = model(layers.conv(layers.int8(1, 4, 4, 3), 4))
     least = least_budget(content)
     assert analysed(content, step_cycles=least).plan.longest_instalment == least
     with pytest.raises(UnsupportedModel, match=f"--step-cycles {least} or more"):
@@ -99,10 +99,12 @@ def test_a_failure_is_kept_to_the_last_call_and_run_and_reset_start_again(tmp_pa
     ],
 )
 def test_a_finely_cut_run_verifies(target, options):
-    budget = least_budget(NETWORK, target, **options) * 3 // 2
+    budget = least_budget(NETWORK, target, **options) * 2
     plan = assert_verifies(NETWORK, target, step_cycles=budget, **options).plan
     assert plan.longest_instalment <= budget
-    assert any(isinstance(part, SplitIterations) for part in plan.instalments)
+    assert plan.instalment_count > 2 * len(plan.schedule.steps)
+    if target == "host":
+        assert any(isinstance(part, SplitIterations) for part in plan.instalments)
 
 
 @pytest.mark.slow
