@@ -44,6 +44,10 @@ class _Turn(NamedTuple):
 _Body = Callable[[Tensor, Sequence[Tensor]], _Turn]
 
 
+class _TooLong(BadLayer):
+    """Raised for a loop that unrolling would not help."""
+
+
 def taken_branch(condition: Tensor) -> str:
     """The attribute that an If with this constant condition runs."""
     return "then_branch" if condition.value.item() else "else_branch"
@@ -144,12 +148,13 @@ def _repeated(
     b: Builder, body: _Body, most: Tensor | None, starts: Tensor, initial: Sequence[Tensor]
 ) -> list[Tensor]:
     """The final carried tensors, and then the scan outputs. `most` limits the turns."""
-    if most and most.is_constant and most.value <= 1 and starts.is_constant:
-        with_one_turn = _unrolled(b, body, most, starts, initial)
-        assert with_one_turn is not None
-        return with_one_turn
+    is_short = most and most.is_constant and most.value <= 1
+    if is_short and (results := _unrolled(b, body, most, starts, initial)) is not None:
+        return results
     try:
         return _rolled(b, body, most, starts, initial)
+    except _TooLong:
+        raise
     except BadLayer:
         is_counted = most is None or most.is_constant
         results = _unrolled(b, body, most, starts, initial) if is_counted else None
@@ -201,7 +206,7 @@ def _rolled(
     is_endless = starts.is_constant and goes_on.is_constant and starts.value and goes_on.value
     turns = most.value.item() if is_endless and most and most.is_constant else None
     if is_endless and (most is None or (turns or 0) > limits.TURNS):
-        limits.check_limit("turns in a loop", turns or limits.TURNS + 1, limits.TURNS)
+        raise _TooLong(f"it has more than {limits.TURNS:,} turns", "Give the loop a smaller count.")
     if rows and turns is None:
         raise NotConstant("it has a scan output, so its number of turns", *deciding)
     following = b.layer("ADD", turn, 1)
