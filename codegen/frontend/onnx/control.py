@@ -15,6 +15,7 @@ import numpy as np
 from onnx import GraphProto
 
 from codegen.frontend.onnx.builder import Builder, Encoding, NotConstant
+from codegen.frontend.onnx.lengths import uncountable
 from codegen.frontend.onnx.node import Node
 from codegen.frontend.onnx.operators.moving import sliced, taken
 from codegen.frontend.onnx.operators.sequences import sequence_of, stacked
@@ -246,7 +247,7 @@ def _since(b: Builder, start: int, inputs: Sequence[Tensor], outputs: Sequence[T
     ops = tuple(sorted(added, key=lambda op: op.output.id))
     graph = without_dead_layers(Graph(tuple(inputs), tuple(outputs), ops))
     own = {tensor.id for tensor in (*inputs, *(t for op in graph.ops for t in op.outputs))}
-    outer = (t for t in graph.tensors.values() if t.id not in own and not t.is_constant)
+    outer = [t for t in graph.tensors.values() if t.id not in own and not t.is_constant]
     return replace(graph, inputs=(*inputs, *outer))
 
 
@@ -259,6 +260,8 @@ def _layer(
     b: Builder, kind: str, own: Attributes, inputs: Sequence[Tensor], like: Sequence[Tensor]
 ) -> list[Tensor]:
     """Each result is a view of an output, so that it keeps its name when the layer is flattened."""
+    if any(tensor.id in b.counted for tensor in inputs):
+        raise uncountable()
     outputs, (index, label) = tuple(b.tensor(Encoding.of(t), t.shape) for t in like), b.node
     op = Op(index, kind, tuple(inputs), outputs, own, label=label)
     b.ops.update((tensor.id, op) for tensor in outputs)

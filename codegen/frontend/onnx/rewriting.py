@@ -11,7 +11,7 @@ from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, nump
 
 from codegen.frontend.onnx.files import text
 from codegen.frontend.onnx.wiring import live_nodes, needed_names
-from codegen.ir import Array, Graph, Tensor
+from codegen.ir import Array, Tensor
 from codegen.passes.prepare.choose_ends import unknown_tensor
 from codegen.support.errors import Refusal
 
@@ -62,25 +62,27 @@ def _note(numbers: Sequence[float]) -> str:
     return ",".join(str(number).removesuffix(".0") for number in numbers)
 
 
-def set_ends(graph: GraphProto, read: Graph, constants: Mapping[str, Array]) -> None:
-    """Gives it the ends of the graph that was read from it. Its other inputs become `constants`."""
-    graph.initializer.extend(numpy_helper.from_array(v, name) for name, v in constants.items())
-    needed = needed_names(graph.node, [tensor.name for tensor in read.outputs])
-    nodes = [node for _, node in live_nodes(graph.node, [t.name for t in read.outputs])]
-    kept = {
-        "node": nodes,
-        "initializer": [stored for stored in graph.initializer if stored.name in needed],
-        "input": list(map(_described, read.inputs)),
-        "output": list(map(_described, read.outputs)),
-        # Stated shapes may have open sizes, or describe tensors that are gone.
-        "value_info": [],
-    }
-    graph.CopyFrom(GraphProto(name=graph.name, **kept))  # type: ignore[arg-type,unused-ignore]
-
-
-def _described(tensor: Tensor) -> ValueInfoProto:
-    code = helper.np_dtype_to_tensor_dtype(tensor.dtype.numpy)
-    return helper.make_tensor_value_info(tensor.name, code, tensor.shape)
+def set_inputs(graph: GraphProto, inputs: Sequence[Tensor], constants: Mapping[str, Array]) -> None:
+    """Leaves it these inputs, in their shapes, and only what its outputs need."""
+    stored = {text(info.name): info for info in graph.input}
+    types = {info.name: info.type.tensor_type.elem_type for info in graph.input}
+    for name, value in constants.items():
+        typed = value.astype(helper.tensor_dtype_to_np_dtype(types[name]))
+        graph.initializer.append(numpy_helper.from_array(typed, name))
+    outputs = [info.name for info in graph.output]
+    needed, names = needed_names(graph.node, outputs), (stored[t.name].name for t in inputs)
+    left = GraphProto(
+        name=graph.name,
+        node=[node for _, node in live_nodes(graph.node, outputs)],
+        initializer=[own for own in graph.initializer if own.name in needed],
+        input=[
+            helper.make_tensor_value_info(name, types[name], tensor.shape)
+            for name, tensor in zip(names, inputs, strict=True)
+        ],
+        output=graph.output,
+        value_info=[info for info in graph.value_info if info.name in needed],
+    )
+    graph.CopyFrom(left)
 
 
 def inline_branches(graph: GraphProto, taken: Mapping[Place, str]) -> None:
