@@ -57,6 +57,8 @@ _MODEL_OPTIONS = (
     ),
     click.option("--signature", help="The entry point to compile.  [default: the first subgraph]"),
     _repeated("--input-shape", "NAME=1x16x3", "Fix an input's open dimensions."),
+    _repeated("--fix-input", "NAME=VALUE", "Make an input a constant."),
+    click.option("--outputs", metavar="A,B,...", help="End the model at these tensors."),
     _repeated("--state", "IN=OUT", "Keep output OUT as the next run's input IN."),
     click.option(
         "--stream",

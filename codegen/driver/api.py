@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from numpy.typing import ArrayLike
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 from codegen.driver.extras import render_extras
 from codegen.driver.inputs import data_files, model_files, option_files
 from codegen.driver.pipeline import analyse_file
+from codegen.driver.rewriting import rewritten_file
 from codegen.driver.settings import (
     DataKeywords,
     DataSettings,
@@ -85,10 +87,12 @@ class Model:
     def __init__(self, path: Path, settings: Settings) -> None:
         self._path, self._settings = path, settings
         options = settings.options(path)
-        kernels, operators = load_plugins(settings.plugin)
+        kernels, self._operators = load_plugins(settings.plugin)
         self.analysis: Analysis = analyse_file(
-            path, settings.signature, options, kernels, operators
+            path, settings.signature, options, kernels, self._operators
         )
+        # Holds the file of a model that `_rewritten` made, for as long as the model lasts.
+        self._folder: TemporaryDirectory[str] | None = None
         # No output may replace one of these.
         self.files_read = (*model_files(path), *option_files(settings))
 
@@ -189,8 +193,9 @@ class Model:
             raise UnsupportedModel(self.analysis.obstacles)
         inputs = (*self.files_read, *data_files(data))
         written = OutputFile(Path(output), inputs, (".onnx", ".tflite"))
-        job = QuantizeJob(self._file, written, activations, self._as_filed)
-        return job.run(_dataset(data, self._file.graph, reading))
+        source = self._rewritten(takes_branches=True)
+        job = QuantizeJob(source._file, written, activations, source._as_filed)
+        return job.run(_dataset(data, source._file.graph, reading))
 
     def bench(self) -> Report:
         """What `lite2c bench --json` prints."""
@@ -259,10 +264,33 @@ class Model:
         from codegen.harness.verify.against import ModelFile
 
         settings = self._settings
+        if settings.fix_input or settings.outputs:
+            return self._for_runtimes._file
         has_other_ends = settings.integer_io or settings.channels_last or settings.state
         analysis = self._as_filed(self._path) if has_other_ends else self.analysis
         state = state_pairs(analysis.source, settings.state, analysis.options.rounding)
         return ModelFile(self._path, settings.signature, analysis.source, state)
+
+    @cached_property
+    def _for_runtimes(self) -> "Model":
+        # The runtime still decides each branch for itself, so that it checks our decisions too.
+        return self._rewritten(takes_branches=False)
+
+    def _rewritten(self, takes_branches: bool) -> "Model":
+        """This model, from a file that needs neither --fix-input nor --outputs."""
+        settings, options = self._settings, self.analysis.options
+        file = rewritten_file(
+            self._path, settings.signature, options, self._operators, takes_branches
+        )
+        if file is None:
+            return self
+        folder = TemporaryDirectory(prefix="lite2c-")
+        path = Path(folder.name, self._path.name)
+        path.write_bytes(file.content)
+        ends = {"fix_input": {}, "outputs": (), "input_shape": file.input_shapes}
+        model = Model(path, settings.model_copy(update=ends))
+        model._folder = folder
+        return model
 
     def _as_filed(self, path: Path) -> Analysis:
         ends: dict[str, object] = {"integer_io": False, "channels_last": False, "state": {}}

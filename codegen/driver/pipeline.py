@@ -17,10 +17,12 @@ from codegen.kernels.select import Selector
 from codegen.ops.base import Operator
 from codegen.ops.sequential.control import BodyFrame
 from codegen.passes.context import Context
+from codegen.passes.prepare.choose_ends import choose_ends
 from codegen.passes.prepare.expand_layers import Numbering
 from codegen.passes.prepare.infer_shapes import Inference, infer_shapes
 from codegen.passes.prepare.name_layers import Labeller
 from codegen.passes.prepare.set_input_shapes import set_input_shapes
+from codegen.passes.prepare.ways_out import advised
 from codegen.passes.rows.demand import Demand
 from codegen.passes.rows.rewrite import rewritten
 from codegen.passes.rows.streaming import Streaming
@@ -39,15 +41,24 @@ def analyse_file(
     operators: Mapping[str, Operator],
 ) -> Analysis:
     if is_onnx(path):
-        return analyse(read_onnx(path, signature, options, operators), options, plugins)
+        return _analyse_graph(read_onnx(path, signature, options, operators), options, plugins)
     return analyse(read_model(path, signature, operators), options, plugins)
 
 
 def analyse(model: Graph, options: Options, plugins: Sequence[Kernel] = ()) -> Analysis:
+    """Of a .tflite model as it is read. The ONNX front end sets a model's ends by itself."""
+    model = choose_ends(set_input_shapes(model, options.input_shapes), options)
+    analysis = _analyse_graph(model, options, plugins)
+    if not analysis.obstacles:
+        return analysis
+    checked = analysis.after_pass["infer_shapes"]
+    return replace(analysis, obstacles=advised(analysis.obstacles, model, checked))
+
+
+def _analyse_graph(model: Graph, options: Options, plugins: Sequence[Kernel]) -> Analysis:
     progress.now("Checking the layers")
     flash, sizes = options.target.flash, LayerSizes(options)
     selector = Selector(backends_for(options), plugins, options.goal, flash, sizes)
-    model = set_input_shapes(model, options.input_shapes)
     inference = infer_shapes(model, options.rounding)
     labeller = Labeller(op.label for op in inference.graph.all_ops)
     early = {"infer_shapes": inference.graph}

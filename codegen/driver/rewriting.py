@@ -33,4 +33,6 @@ def rewritten_file(
     if not has_other_ends:
         return None
     content, inputs = rewritten_model(path, signature, options, plugins)
-    return RewrittenFile(content, {f"input_{at}": t.shape for at, t in enumerate(inputs) if t.open_axes})
+    return RewrittenFile(
+        content, {f"input_{at}": t.shape for at, t in enumerate(inputs) if t.open_axes}
+    )

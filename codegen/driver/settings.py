@@ -6,6 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypedDict, TypeVar
 
+import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -48,6 +50,8 @@ class Keywords(TypedDict, total=False):
     rounding: Literal["tflm", "litert", "onnx"]
     signature: str
     input_shape: Mapping[str, Sequence[int] | str]
+    fix_input: Mapping[str, ArrayLike] | Sequence[str]
+    outputs: Sequence[str] | str
     state: Mapping[str, str] | Sequence[str]
     stream: int
     stream_axis: int
@@ -122,6 +126,41 @@ def least_accuracy(given: object) -> float | None:
     return share
 
 
+def _fixed_inputs(given: object) -> object:
+    """A table of values, or texts such as `sr=16000`, as a table of flat lists of numbers."""
+    texts = [given] if isinstance(given, str) else given
+    if isinstance(texts, list | tuple):
+        pairs = [str(text).rpartition("=")[::2] for text in texts]
+    elif isinstance(given, Mapping):
+        pairs = list(given.items())
+    else:
+        return given
+    values: dict[str, tuple[float, ...]] = {}
+    for name, value in pairs:
+        name, numbers = str(name).strip(), _numbers(value)
+        if not (name and numbers):
+            raise Refusal(
+                f"--fix-input {name}{'=' * bool(name)}{value} is not an input and its value. "
+                "Write it as in sr=16000, flag=true or size=1,96,96."
+            )
+        if values.setdefault(name, numbers) != numbers:
+            raise Refusal(f"--fix-input names the input {name!a} twice. Give it one value.")
+    return values
+
+
+def _numbers(value: Any) -> tuple[float, ...]:
+    """Empty unless all are numbers or truth values. Whole numbers stay exact."""
+    try:
+        if isinstance(value, str):
+            words = re.sub(r"[][()]", "", value).lower().split(",")
+        else:
+            words = [str(number).lower() for number in np.ravel(value).tolist()]
+        words = [{"true": "1", "false": "0"}.get(word.strip(), word) for word in words]
+        return tuple(int(w) if re.fullmatch(r"\s*[-+]?\d{1,20}\s*", w) else float(w) for w in words)
+    except ValueError:
+        return ()
+
+
 def _state_pairs(given: object) -> object:
     """A table of names is taken as it is. Texts such as `h=next_h` are made into one."""
     texts = [given] if isinstance(given, str) else given
@@ -150,6 +189,8 @@ class Settings(_Checked):
     rounding: _Word[Rounding | None] = None
     signature: str | None = None
     input_shape: dict[str, tuple[int, ...] | str] = {}
+    fix_input: Annotated[dict[str, tuple[int | float, ...]], BeforeValidator(_fixed_inputs)] = {}
+    outputs: Annotated[tuple[str, ...], BeforeValidator(_names)] = ()
     state: Annotated[dict[str, str], BeforeValidator(_state_pairs)] = {}
     stream: _Whole | None = None
     stream_axis: _Whole | None = None
@@ -170,7 +211,16 @@ class Settings(_Checked):
 
     def for_baseline(self) -> "Settings":
         """What decides a model's ends and its meaning, on the host's own kernels."""
-        kept = {"signature", "input_shape", "state", "channels_last", "plugin", "rounding"}
+        kept = {
+            "signature",
+            "input_shape",
+            "fix_input",
+            "outputs",
+            "state",
+            "channels_last",
+            "plugin",
+            "rounding",
+        }
         # Under --state a sample is a run, and so a hop. Otherwise it is a whole window.
         kept |= {"stream", "stream_axis"} if self.state else set()
         return Settings.of(self.model_dump(include=kept))
@@ -211,6 +261,8 @@ class Settings(_Checked):
             goal=self.optimize,
             ram=None if self.ram is None else _ram_size(str(self.ram)),
             input_shapes={name: _shape(name, sizes) for name, sizes in self.input_shape.items()},
+            fixed_inputs=self.fix_input,
+            outputs=self.outputs,
             state=self.state,
             stream=self._stream(),
             integer_io=self.integer_io,

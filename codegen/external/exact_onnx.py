@@ -3,7 +3,8 @@
 On an x86 processor without VNNI, its products with int8 operands add pairs in 16 bits, which
 saturate. Its products of two uint8 operands are exact everywhere, and 128 added to both a value
 and its zero point changes no result. Its Sigmoid is accurate only to 1e-7, however small the
-result, where its Exp is accurate to a share of the result.
+result, where its Exp is accurate to a share of the result. Its Fourier transforms in float32
+are off by over 1e-4 at sizes that are not powers of two, so they are done in float64.
 """
 
 from collections.abc import Iterator
@@ -31,6 +32,8 @@ _PRODUCTS = {
     "QLinearConv": _Product(((0, 2), (3, 5)), 7),
     "QLinearMatMul": _Product(((0, 2), (3, 5)), 7),
 }
+# The positions of each one's float inputs.
+_TRANSFORMS = {"DFT": (0,), "STFT": (0, 2)}
 
 
 def made_exact(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -64,8 +67,23 @@ class _Rewriter:
             yield from self._unsigned(node, _PRODUCTS[node.op_type])
         elif node.op_type == "Sigmoid" and is_float32:
             yield from self._sigmoid(node.input[0], node.output[0])
+        elif node.op_type in _TRANSFORMS and not node.domain and is_float32:
+            yield from self._in_double(node, _TRANSFORMS[node.op_type])
         else:
             yield node
+
+    def _in_double(self, node: onnx.NodeProto, floats: tuple[int, ...]) -> Iterator[onnx.NodeProto]:
+        wide = onnx.NodeProto()
+        wide.CopyFrom(node)
+        for position, name in enumerate(node.input):
+            if name and position in floats:
+                wide.input[position] = self._name()
+                yield helper.make_node(
+                    "Cast", [name], [wide.input[position]], to=TensorProto.DOUBLE
+                )
+        wide.output[0] = self._name()
+        yield wide
+        yield helper.make_node("Cast", wide.output, node.output, to=TensorProto.FLOAT)
 
     def _sigmoid(self, source: str, result: str) -> Iterator[onnx.NodeProto]:
         one, negated, power, total = (self._name() for _ in range(4))

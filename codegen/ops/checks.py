@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
-from codegen.ir import DType, Op
+from codegen.ir import DType, Op, Tensor
 from codegen.ops import find_operator
 from codegen.ops.arithmetic.scales import block_obstacles, quantization_obstacles
 from codegen.ops.base import Operator, type_name
 from codegen.support.errors import Obstacle
 
-REPLACE_LAYER = (
-    "Replace the layer with operators that `lite2c ops` lists, or end the model before it."
-)
+REPLACE_LAYER = "Replace the layer with operators that `lite2c ops` lists."
+MAKE_CONSTANT = "It is computed at run time. Export the model with a constant in its place."
 
 
 def layer_obstacles(op: Op) -> list[Obstacle]:
@@ -42,13 +41,14 @@ def _constant_obstacles(op: Op, operator: Operator) -> Iterator[Obstacle]:
     for position, tensor in enumerate(op.inputs):
         if tensor is not None and tensor.is_state != (position in operator.state_inputs):
             yield Obstacle(f"its input {position} is state where none is expected, or the reverse")
-    for position, role in operator.constant_inputs.items():
-        tensor = op.optional_input(position)
-        if tensor is not None and not tensor.is_constant:
-            yield Obstacle(
-                f"{op.kind}'s {role} must be known at build time",
-                "Export the model with fixed input shapes and frozen, dense weights.",
-            )
+    for role in unknown_operands(op, operator):
+        yield Obstacle(f"{op.kind}'s {role} must be known at build time", MAKE_CONSTANT)
+
+
+def unknown_operands(op: Op, operator: Operator) -> dict[str, Tensor]:
+    """The inputs that should be constant and are not, by the names that users know them by."""
+    given = ((role, op.optional_input(at)) for at, role in operator.constant_inputs.items())
+    return {role: tensor for role, tensor in given if tensor and not tensor.is_constant}
 
 
 def _scale_obstacles(op: Op, operator: Operator) -> Iterator[Obstacle]:

@@ -62,6 +62,10 @@ class Options:
     # The most static RAM, over all memories.
     ram: int | None = None
     input_shapes: Mapping[str, Shape] = field(default_factory=dict)
+    # By name: each input that becomes a constant, with one value for all of it or one for each.
+    fixed_inputs: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    # The names of the tensors at which the model ends, if not at its own outputs.
+    outputs: tuple[str, ...] = ()
     # By name: each input that becomes state, with the output that is its next value.
     state: Mapping[str, str] = field(default_factory=dict)
     stream: Stream | None = None

@@ -29,6 +29,14 @@ def read_onnx(
     return read_model(path, signature, options, plugins)
 
 
+def rewritten_onnx(
+    path: Path, options: Options, plugins: Mapping[str, Operator], takes_branches: bool
+) -> bytes | None:
+    from codegen.frontend.onnx.model import rewritten_model
+
+    return rewritten_model(path, options, plugins, takes_branches)
+
+
 def external_data(path: Path) -> set[Path]:
     """The files beside an ONNX model that hold its tensors."""
     from codegen.frontend.onnx.files import load

@@ -16,9 +16,9 @@ import numpy as np
 
 from codegen.frontend.onnx.files import USE_FLOAT32
 from codegen.frontend.onnx.lengths import Counted, Varying, uncountable
-from codegen.ir import Array, Attributes, DType, Op, Quantization, Shape, Tensor
+from codegen.ir import Array, Attributes, DType, Graph, Op, Quantization, Shape, Tensor
 from codegen.ops import BUILT_IN, evaluate, operator_of
-from codegen.ops.checks import layer_obstacles
+from codegen.ops.checks import MAKE_CONSTANT, layer_obstacles, unknown_operands
 from codegen.ops.moving import selection
 from codegen.passes.prepare.infer_shapes import require_storable
 from codegen.support import limits
@@ -87,11 +87,25 @@ class Grid(NamedTuple):
     is_narrow: bool = False
 
 
+class NotConstant(BadLayer):
+    """Raised for run-time tensors that must be constant. The walk looks for inputs to fix."""
+
+    def __init__(self, subject: str, *tensors: Tensor) -> None:
+        super().__init__(f"{subject} must be known at build time", MAKE_CONSTANT)
+        self.tensors = tensors
+
+
 class Builder:
     def __init__(self) -> None:
         # By output id. Each has the index and label of the node that it comes from.
         self.ops: dict[int, Op] = {}
         self.node: tuple[int, str] = (0, "")
+        # The name of each of the model's run-time inputs, by its id.
+        self.input_names: dict[int, str] = {}
+        # The bodies of the loops and branches among the layers.
+        self.subgraphs: list[Graph] = []
+        # The tensors of each sequence, by the id of the tensor that stands for it.
+        self.sequences: dict[int, tuple[Tensor, ...]] = {}
         self.twins: dict[int, Tensor] = {}
         # For float tensors that a whole node can give in integers instead, by their ids: what
         # writes that node again for an encoding, or gives None if it cannot.
@@ -268,6 +282,8 @@ class Builder:
                 t.dtype.has_c_type for t in (*inputs, op.output)
             ):
                 return self._widened(op)
+            for role, tensor in unknown_operands(op, operator).items():
+                raise NotConstant(f"its {role}", tensor)
             for obstacle in layer_obstacles(op):
                 raise BadLayer(obstacle.cause.replace(op.kind, "it"), obstacle.remedy)
         output = replace(op.output, shape=tuple(map(int, operator.output_shape(op))))

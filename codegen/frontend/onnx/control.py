@@ -69,7 +69,9 @@ def _if(b: Builder, node: Node, inline: Inliner) -> list[Tensor]:
             raise BadLayer(str(error), f"Choose one branch with {options}.") from error
         raise
     if not _are_alike(branches[0].outputs, branches[1].outputs):
-        raise NotConstant("its branches give sequences or different shapes, so its condition", node[0])
+        raise NotConstant(
+            "its branches give sequences or different shapes, so its condition", node[0]
+        )
     outer = tuple({t.id: t for branch in branches for t in branch.inputs}.values())
     then, otherwise = (
         _callee(b, role, replace(branch, inputs=outer))
@@ -99,7 +101,9 @@ def _scan(b: Builder, node: Node, inline: Inliner) -> list[Tensor]:
         raise BadLayer("it is not supported in opset 8", "Export the model with opset 11 or later.")
     graph, states = node.get("body"), len(node.inputs) - node.get("num_scan_inputs")
 
-    def scanning(role: str, tensors: Sequence[Tensor]) -> list[tuple[Tensor, int, dict[int, slice]]]:
+    def scanning(
+        role: str, tensors: Sequence[Tensor]
+    ) -> list[tuple[Tensor, int, dict[int, slice]]]:
         """Each tensor, its scanned axis, and the slice that puts its rows in the turns' order."""
         axes, backwards = (
             node.get(f"scan_{role}_{name}") or [0] * len(tensors) for name in ("axes", "directions")

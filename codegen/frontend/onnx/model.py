@@ -1,26 +1,30 @@
 """Reads an ONNX file into a graph: its ends, the layers that those need, and their numbers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import shlex
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 
-from codegen.frontend.onnx import files
+from codegen.frontend.onnx import files, rewriting
 from codegen.frontend.onnx.builder import Builder, Encoding
 from codegen.frontend.onnx.classical.plain_types import make_types_plain
 from codegen.frontend.onnx.files import USE_FLOAT32, damaged, text
 from codegen.frontend.onnx.walk import Walk
 from codegen.frontend.onnx.weights import with_byte_weights
+from codegen.frontend.onnx.wiring import needed_names
 from codegen.frontend.tflite.options import plugin_options
-from codegen.ir import DType, Graph, Op, Shape, Tensor
+from codegen.ir import Array, DType, Graph, Op, Shape, Tensor
 from codegen.ir.graph import RowCount
 from codegen.ops.base import Operator
+from codegen.passes.prepare.choose_ends import fixed_values, require_an_input
 from codegen.passes.prepare.infer_shapes import require_storable
 from codegen.passes.prepare.set_input_shapes import set_input_shapes
+from codegen.passes.prepare.ways_out import input_names
 from codegen.passes.simplify.remove_dead_layers import without_dead_layers
 from codegen.support import limits
 from codegen.support.errors import BadLayer, Obstacle, Refusal, UnsupportedModel
@@ -31,22 +35,67 @@ _LESSER = ("RESHAPE", "TRANSPOSE", "QUANTIZE", "DEQUANTIZE", "PAD", "SLICE", "CO
 _NUMBER_TEXT = "Replace the text by numbers before training, and export the model again."
 
 
+class _Reading(NamedTuple):
+    graph: Graph
+    # The value of each of the file's inputs that is not among the graph's, by its name.
+    constants: Mapping[str, Array]
+    taken_branches: Mapping[rewriting.Place, str]
+
+
 def read_model(
     path: Path, signature: str | None, options: Options, plugins: Mapping[str, Operator]
 ) -> Graph:
     if signature is not None:
         raise Refusal("An ONNX model has one entry point. Leave --signature out.")
-    model, b = files.load(path), Builder()
+    return _read(files.load(path), path, options, plugins).graph
+
+
+def rewritten_model(
+    path: Path, options: Options, plugins: Mapping[str, Operator], takes_branches: bool
+) -> bytes | None:
+    """The file with the ends that the options give it, or None if it has those already."""
+    graph, constants, taken = _read(files.load(path), path, options, plugins)
+    inlines = takes_branches and any(len(place) == 1 for place in taken)
+    if not (inlines or options.fixed_inputs or options.outputs):
+        return None
+    # Reading has changed that copy, as it does for a classical model's types.
+    model = files.load(path)
+    if options.outputs:
+        rewriting.choose_outputs(model.graph, options.outputs)
+    if inlines:
+        rewriting.inline_branches(model.graph, taken)
+    rewriting.set_inputs(model.graph, graph.inputs, constants)
+    rewriting.note_fixed(model, options.fixed_inputs)
+    onnx.load_external_data_for_model(model, str(path.parent))
+    # Before version 4 of the format, every constant had to be listed among the inputs.
+    model.ir_version = max(model.ir_version, 4)
+    return bytes(model.SerializeToString())
+
+
+def _read(
+    model: onnx.ModelProto, path: Path, options: Options, plugins: Mapping[str, Operator]
+) -> _Reading:
+    b, stored = Builder(), _true_inputs(model.graph)
+    has_other_ends, needed = options.fixed_inputs or options.outputs, {i.name for i in stored}
+    if options.outputs:
+        rewriting.choose_outputs(model.graph, options.outputs)
     classes = make_types_plain(model)
-    obstacles = list(_end_obstacles(model.graph))
-    stored = _true_inputs(model.graph)
-    inputs = {} if obstacles else _inputs(b, stored, options.input_shapes)
+    if has_other_ends:
+        needed &= needed_names(model.graph.node, [info.name for info in model.graph.output])
+    obstacles = list(_end_obstacles(model.graph, needed))
+    inputs = {} if obstacles else _inputs(b, stored, options.input_shapes, needed)
+    given = {} if obstacles else rewriting.still_to_fix(model, options.fixed_inputs)
+    values = fixed_values(Graph(tuple(inputs.values()), (), ()), given)
+    constants = {stored[position].name: value for position, value in values.items()}
+    names = input_names(list(inputs.values()))
+    inputs = {name: t for name, t in inputs.items() if name in needed and name not in constants}
+    b.input_names = {tensor.id: names[tensor.id] for tensor in inputs.values()}
+    scope = {info.name: inputs.get(info.name) for info in stored}
+    scope.update((name, b.constant(value)) for name, value in constants.items())
     walk = Walk(model, files.StoredTensors(path), b, plugins)
     with np.errstate(all="ignore"):
         try:
-            results = walk.outputs(
-                model.graph, {info.name: inputs.get(info.name) for info in stored}
-            )
+            results = walk.outputs(model.graph, scope)
         except BadLayer as error:
             raise UnsupportedModel(
                 [*obstacles, replace(error.obstacle, layer="an output")]
@@ -54,11 +103,17 @@ def read_model(
         if obstacles:
             faults = (replace(fault, layer=op.title) for op in walk.faulty for fault in op.faults)
             raise UnsupportedModel([*obstacles, *faults])
-        graph = _graph(b, model.graph, list(inputs.values()), results, walk.faulty, options)
+        graph = _graph(b, model.graph, list(inputs.values()), results, walk, options)
     limits.check_limit("operators", len(graph.ops), limits.OPERATORS)
-    return replace(
-        graph, classes={key: classes[key] for key in graph.output_keys if key in classes}
-    )
+    if has_other_ends and not walk.faulty:
+        # An input may be read only for its shape, or only by a branch that is not taken.
+        read = {*graph.readers, *(tensor.id for tensor in graph.outputs)}
+        graph = replace(graph, inputs=tuple(t for t in graph.inputs if t.id in read))
+        require_an_input(graph.inputs)
+        unread = ((name, t) for name, t in inputs.items() if t.id not in read)
+        constants.update((name, np.zeros(t.shape, t.dtype.numpy)) for name, t in unread)
+    classes = {key: classes[key] for key in graph.output_keys if key in classes}
+    return _Reading(replace(graph, classes=classes), constants, walk.taken)
 
 
 def _true_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
@@ -70,11 +125,13 @@ def _true_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     return inputs
 
 
-def _end_obstacles(graph: onnx.GraphProto) -> Iterator[Obstacle]:
+def _end_obstacles(graph: onnx.GraphProto, needed_inputs: Collection[str]) -> Iterator[Obstacle]:
     for role, ends in (("input", _true_inputs(graph)), ("output", graph.output)):
         for position, info in enumerate(ends):
             where, stored = f"{role} {position} ({text(info.name)!a})", info.type.tensor_type
             kind = (info.type.WhichOneof("value") or "tensor").removesuffix("_type")
+            if role == "input" and info.name not in needed_inputs:
+                continue
             if role == "output" and kind == "tensor" and not stored.elem_type:
                 continue
             with suppress(BadLayer):
@@ -86,9 +143,15 @@ def _end_obstacles(graph: onnx.GraphProto) -> Iterator[Obstacle]:
 
 
 def _inputs(
-    b: Builder, stored: Sequence[onnx.ValueInfoProto], shapes: Mapping[str, Shape]
+    b: Builder,
+    stored: Sequence[onnx.ValueInfoProto],
+    shapes: Mapping[str, Shape],
+    needed: Collection[str],
 ) -> dict[str, Tensor]:
-    """An open batch is 1 unless it is given. Any other open size must be given."""
+    """An open batch is 1 unless it is given. Any other open size must be given.
+
+    An input that is not `needed` only keeps its place and its name, whatever its type and sizes.
+    """
     tensors, symbols = [], []
     for position, info in enumerate(stored):
         name, given = text(info.name), info.type.tensor_type
@@ -97,7 +160,8 @@ def _inputs(
         if not given.HasField("shape"):
             sizes = [-1] * len(shapes.get(name) or shapes.get(f"input_{position}") or (0, 0))
             symbols[-1] = [""] * len(sizes)
-        tensor = b.tensor(Encoding(files.element_type(given.elem_type)), tuple(sizes))
+        dtype = files.element_type(given.elem_type) if info.name in needed else DType.FLOAT32
+        tensor = b.tensor(Encoding(dtype), tuple(sizes))
         open_axes = tuple(axis for axis, size in enumerate(sizes) if size < 0)
         tensors.append(replace(tensor, name=name, key=name, open_axes=open_axes))
     tensors = list(set_input_shapes(Graph(tuple(tensors), (), ()), shapes).inputs)
@@ -108,6 +172,7 @@ def _inputs(
         if size >= 0
     }
     known.pop("", None)
+    unsized = {}
     for position, (tensor, own) in enumerate(zip(tensors, symbols, strict=True)):
         shape = tuple(
             size
@@ -115,17 +180,22 @@ def _inputs(
             else known.get(symbol, 1 if not axis or "batch" in symbol.lower() else -1)
             for axis, (symbol, size) in enumerate(zip(own, tensor.shape, strict=True))
         )
-        if -1 in shape:
-            example = "x".join(str(n) if n >= 0 else "SIZE" for n in shape)
-            raise Refusal(
-                f"The file leaves the size of input {tensor.name!a} open. "
-                f"Give it, as in --input-shape input_{position}={example}."
-            )
+        if -1 in shape and stored[position].name in needed:
+            name = input_names(tensors)[tensor.id]
+            unsized[name] = "x".join(str(n) if n >= 0 else "SIZE" for n in shape)
+        if -1 in shape or stored[position].name not in needed:
+            shape = tuple(max(size, 1) for size in shape)
         tensors[position] = replace(tensor, shape=shape)
         try:
             require_storable(tensors[position])
         except BadLayer as error:
             raise UnsupportedModel([replace(error.obstacle, layer=f"input {position}")]) from error
+    if unsized:
+        options = (f"--input-shape {shlex.quote(f'{name}={own}')}" for name, own in unsized.items())
+        raise Refusal(
+            f"The file leaves the size of input {' and '.join(map(ascii, unsized))} open. "
+            f"Give it, as in {' '.join(options)}."
+        )
     return {info.name: tensor for info, tensor in zip(stored, tensors, strict=True)}
 
 
@@ -134,11 +204,11 @@ def _graph(
     stored: onnx.GraphProto,
     inputs: list[Tensor],
     results: Sequence[Tensor | None],
-    faulty: list[Op],
+    walk: Walk,
     options: Options,
 ) -> Graph:
     ends: dict[int, Tensor] = {}
-    outputs, taken = [], {tensor.id for tensor in inputs}
+    faulty, outputs, taken = walk.faulty, [], {tensor.id for tensor in inputs}
     b.node = len(stored.node), "row_count"
     described, row_counts = _with_counts(b, stored.output, results)
     for position, (info, result) in enumerate(described):
@@ -154,7 +224,7 @@ def _graph(
         taken.add(result.id)
         ends[result.id] = replace(result, name=text(info.name))
         outputs.append(ends[result.id])
-    ops = sorted([*b.ops.values(), *faulty], key=lambda op: op.output.id)
+    ops = sorted({*b.ops.values(), *faulty}, key=lambda op: op.output.id)
     roots = (*outputs, *(op.output for op in faulty))
     graph = without_dead_layers(Graph(tuple(inputs), roots, tuple(ops))).renewed(ends)
     graph = _with_input_scales(replace(graph, outputs=tuple(outputs)))
@@ -163,7 +233,8 @@ def _graph(
         ops = [part for op in ops for part in _unsigned_input(b, op, graph)]
     return replace(
         graph,
-        ops=tuple(_numbered(ops, len(stored.node) + 1)),
+        ops=tuple(_numbered(ops, walk.spare_numbers)),
+        subgraphs=tuple(_body(b, body, walk.spare_numbers) for body in b.subgraphs),
         output_keys=tuple(tensor.name for tensor in outputs),
         row_counts=row_counts,
         channels_first=True,
@@ -188,6 +259,10 @@ def _with_counts(
             row_counts[text(info.name)] = RowCount(own.axis, keys[length.id])
         outputs.append((info, result))
     return [*outputs, *counts], row_counts
+
+
+def _body(b: Builder, body: Graph, free: Iterator[int]) -> Graph:
+    return replace(body, ops=tuple(_numbered([with_byte_weights(b, op) for op in body.ops], free)))
 
 
 def _output(b: Builder, result: Tensor, integer_io: bool) -> Tensor:
@@ -234,13 +309,12 @@ def _with_input_scales(graph: Graph) -> Graph:
     return replace(graph, ops=ops).renewed(renewed)
 
 
-def _numbered(ops: Sequence[Op], first_free: int) -> Iterator[Op]:
+def _numbered(ops: Sequence[Op], free: Iterator[int]) -> Iterator[Op]:
     """A node's chief layer has its place in the file, and its name. Others add their kinds."""
     chiefs: dict[int, Op] = {}
     for op in ops:
         if op.index not in chiefs or op.kind not in _LESSER or chiefs[op.index].kind in _LESSER:
             chiefs[op.index] = op
-    free = count(first_free)
     for op in ops:
         if op is not chiefs[op.index]:
             op = replace(op, index=next(free), label=f"{op.label}_{op.kind.lower()}")

@@ -4,14 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from codegen.frontend.onnx.builder import Builder
+from codegen.frontend.onnx.builder import Builder, NotConstant
 from codegen.frontend.onnx.files import USE_FLOAT32, type_name
 from codegen.ir import Array, Tensor
 from codegen.ops.moving.views import normalised_axis
 from codegen.support.errors import BadLayer
 
-REPLACE_NODE = "Replace the node with ones that docs/onnx.md lists, or end the model before it."
-FREEZE = "Export the model with fixed input shapes, and with its weights in the file."
+REPLACE_NODE = "Replace the node with ones that docs/onnx.md lists."
 
 
 def unsupported(what: str) -> BadLayer:
@@ -83,7 +82,7 @@ class Node:
 
 def known(tensor: Tensor, role: str) -> Tensor:
     if not tensor.is_constant:
-        raise BadLayer(f"its {role} must be known at build time", FREEZE)
+        raise NotConstant(f"its {role}", tensor)
     return tensor
 
 

@@ -2,17 +2,17 @@
 
 import re
 from collections import ChainMap, Counter
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import replace
 from functools import partial
-from graphlib import CycleError, TopologicalSorter
+from itertools import count
 from typing import Any
 
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
 
-from codegen.frontend.onnx import classical, counted, schemas
-from codegen.frontend.onnx.builder import Builder, Encoding
+from codegen.frontend.onnx import classical, control, counted, schemas
+from codegen.frontend.onnx.builder import Builder, Encoding, NotConstant
 from codegen.frontend.onnx.files import (
     EXPORT_AGAIN,
     NARROW,
@@ -34,22 +34,28 @@ from codegen.frontend.onnx.operators import (
     recurrent,
     reductions,
     resizing,
+    sequences,
     spectra,
     windows,
 )
+from codegen.frontend.onnx.rewriting import Place
+from codegen.frontend.onnx.wiring import live_nodes, reads
 from codegen.frontend.tflite.options import plugin_options
 from codegen.ir import DType, Op, Tensor
 from codegen.ops.base import Operator
+from codegen.ops.checks import MAKE_CONSTANT
 from codegen.passes.prepare.name_layers import identifier
+from codegen.passes.prepare.ways_out import Wiring, constant_remedy, cut_advice, fixing_options
 from codegen.support import errors, limits
 from codegen.support.errors import BadLayer, Obstacle
 
 _FAMILIES = dynamic, elementwise, matrices, moving, normalisation, quantised, recurrent, reductions
 LOWERINGS: Mapping[str, Lowering] = {
     kind: lower
-    for family in (*_FAMILIES, classical, counted, indexed, resizing, spectra, windows)
+    for family in (*_FAMILIES, classical, counted, indexed, resizing, sequences, spectra, windows)
     for kind, lower in family.LOWERINGS.items()
 }
+_TAKE_SEQUENCES = frozenset((*sequences.LOWERINGS, *control.LOWERINGS, "Identity"))
 # What numpy and Python raise when shapes, lists and attributes do not fit together.
 _MISFITS = ArithmeticError, AttributeError, LookupError, TypeError, ValueError
 
@@ -60,33 +66,6 @@ Scope = MutableMapping[str, Tensor | TensorProto | None]
 def kind_of(node: NodeProto | FunctionProto) -> str:
     name = text(node.op_type if isinstance(node, NodeProto) else node.name)
     return name if node.domain in ("", "ai.onnx") else f"{text(node.domain)}.{name}"
-
-
-def _reads(node: NodeProto) -> Iterator[str]:
-    yield from filter(None, node.input)
-    for attribute in node.attribute:
-        yield from (name for inner in attribute.g.node for name in _reads(inner))
-        yield from (output.name for output in attribute.g.output)
-
-
-def _live(nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[tuple[int, NodeProto]]:
-    """With their places in the file. The order is mended where a node comes before its inputs."""
-    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    if len(makers) != sum(bool(name) for node in nodes for name in node.output):
-        raise damaged("two nodes write the same tensor")
-    needs: dict[int, set[int]] = {}
-    reached = [makers[name] for name in outputs if name in makers]
-    for index in reached:
-        if index not in needs:
-            needs[index] = {makers[name] for name in _reads(nodes[index]) if name in makers}
-            reached += needs[index]
-    order = sorted(needs)
-    if any(earlier >= index for index in order for earlier in needs[index]):
-        try:
-            order = list(TopologicalSorter(needs).static_order())
-        except CycleError as error:
-            raise damaged("its nodes form a cycle") from error
-    return [(index, nodes[index]) for index in order]
 
 
 def _label(node: NodeProto) -> str:
@@ -115,13 +94,42 @@ class Walk:
         }
         # A layer for each node that cannot be compiled, which says why.
         self.faulty: list[Op] = []
+        # The branch that each If with a known condition takes, and the place of the current node.
+        self.taken: dict[Place, str] = {}
+        self._place: Place = ()
+        # Layers' numbers that no node of the main graph has, nor the layers at its outputs.
+        self.spare_numbers = count(len(model.graph.node) + 1)
 
     def outputs(
         self, graph: GraphProto, inputs: Mapping[str, Tensor | None]
     ) -> list[Tensor | None]:
         scope: Scope = {**{stored.name: stored for stored in graph.initializer}, **inputs}
         names = [output.name for output in graph.output]
-        return self._run(dynamic.joined(graph.node), scope, names, self._opsets, {}, 0)
+        nodes = dynamic.joined(graph.node)
+        results = self._run(nodes, scope, names, self._opsets, {}, 0)
+        if self.faulty:
+            self._advise_cut(nodes, scope, names)
+        return results
+
+    def _advise_cut(self, nodes: Sequence[NodeProto], scope: Scope, outputs: Sequence[str]) -> None:
+        """Adds the --outputs that would leave the faulty nodes out to their remedies."""
+
+        def at_run_time(names: Iterable[str]) -> list[str]:
+            values = ((name, scope.get(name)) for name in names if name)
+            return [text(n) for n, t in values if not (isinstance(t, Tensor) and t.is_constant)]
+
+        failed = {op.index for op in self.faulty}
+        wiring = (
+            Wiring(at_run_time(reads(node)), at_run_time(node.output), index in failed)
+            for index, node in live_nodes(nodes, outputs)
+        )
+        advice = cut_advice(wiring, at_run_time(outputs))
+        for at, op in enumerate(self.faulty):
+            (fault,) = op.faults
+            if fault.remedy in (REPLACE_NODE, MAKE_CONSTANT):
+                self.faulty[at] = replace(
+                    op, faults=(replace(fault, remedy=fault.remedy + advice),)
+                )
 
     def _run(
         self,
@@ -131,11 +139,16 @@ class Walk:
         opsets: Mapping[str, int],
         arguments: Mapping[str, AttributeProto],
         depth: int,
+        is_graph: bool = True,
     ) -> list[Tensor | None]:
-        """A node inside another fails for that one. `arguments` are a function's attributes."""
+        """A node inside another fails for that one. `arguments` are a function's attributes.
+
+        A graph's nodes name their layers. Those of a function leave that to the node that calls it.
+        """
         self._work += len(nodes)
+        outer_node, outer_place = self._b.node, self._place
         limits.check_limit("nodes with its functions inlined", self._work, limits.ONNX_NODES)
-        live = _live(nodes, outputs)
+        live = live_nodes(nodes, outputs)
         limits.check_limit("levels of functions and branches", depth, limits.NESTING)
         # Several QuantizeLinear of one tensor are one reader, as they give one result.
         readers = Counter(
@@ -143,24 +156,27 @@ class Walk:
             for name, _ in {
                 (name, node.op_type if node.op_type == "QuantizeLinear" else (index, position))
                 for index, node in live
-                for position, name in enumerate(_reads(node))
+                for position, name in enumerate(reads(node))
                 if node.op_type not in moving.READ_SHAPES
             }
         )
         readers.update(outputs)
-        needed = {*outputs, *(name for _, node in live for name in _reads(node))}
+        needed = {*outputs, *(name for _, node in live for name in reads(node))}
         for index, node in live:
-            if not depth:
-                self._b.node = index, _label(node)
+            self._place = (*outer_place, index)
+            if is_graph:
+                self._b.node = next(self.spare_numbers) if depth else index, _label(node)
             wanted = [name in needed for name in node.output]
             try:
                 results = self._results(
-                    schemas.bound(node, arguments), wanted, scope, opsets, depth
+                    schemas.bound(node, arguments), wanted, scope, opsets, arguments, depth
                 )
             except BadLayer as error:
                 if depth:
                     raise BadLayer(f"{kind_of(node)}: {error}", error.obstacle.remedy) from error
                 results = self._stand_ins(index, node, scope, error.obstacle)
+            finally:
+                self._b.node, self._place = outer_node, outer_place
             for name, result in zip(node.output, results, strict=False):
                 scope[name] = result
                 if result and readers[name] > 1:
@@ -192,15 +208,16 @@ class Walk:
         wanted: Sequence[bool],
         scope: Scope,
         opsets: Mapping[str, int],
+        arguments: Mapping[str, AttributeProto],
         depth: int,
     ) -> Sequence[Tensor | None]:
         kind = kind_of(proto)
         plugin = self._plugins.get(kind) if proto.domain else None
-        is_known = kind in LOWERINGS or kind in self._functions or kind == "If"
+        is_known = kind in LOWERINGS or kind in self._functions or kind in control.LOWERINGS
         if not (plugin or is_known or schemas.has_body(proto, opsets)):
             raise BadLayer("this operator is not supported", REPLACE_NODE)
         inputs = [self._value(name, scope) if name else None for name in proto.input]
-        if any(scope.get(name, True) is None for name in _reads(proto)):
+        if any(scope.get(name, True) is None for name in reads(proto)):
             return [None] * len(wanted)
         try:
             if kind in self._functions and not plugin:
@@ -213,14 +230,22 @@ class Walk:
             node = Node(kind, opsets.get("", 0), inputs, attributes, wanted)
             if plugin:
                 return [self._custom(node, plugin, proto.output)]
-            if kind == "If":
-                return self._branch(node, scope, opsets, depth)
+            if kind not in _TAKE_SEQUENCES and any(t.id in self._b.sequences for t in node.present):
+                raise BadLayer("it is not supported for a sequence", REPLACE_NODE)
+            if kind in control.LOWERINGS:
+                if kind == "If" and node[0].is_constant:
+                    self.taken[self._place] = control.taken_branch(node[0])
+                inline = partial(self._inlined, scope, opsets, arguments, depth)
+                return control.LOWERINGS[kind](self._b, node, inline)
             if kind not in LOWERINGS:
                 return self._called(
                     schemas.body(proto, inputs, opsets), proto, inputs, opsets, depth
                 )
             results = counted.lowered(self._b, node, LOWERINGS[kind])
             schemas.require_handled(proto, node.handled, opsets)
+        except NotConstant as error:
+            options = fixing_options(error.tensors, self._b.ops, self._b.input_names)
+            raise BadLayer(str(error), constant_remedy(options)) from error
         except _MISFITS as error:
             raise BadLayer("its inputs and attributes do not fit together") from error
         if any(wanted[len(results) :]):
@@ -237,14 +262,25 @@ class Walk:
         index, label = self._b.node
         return self._b.added(replace(op, index=index, label=label, adapter=adapter))
 
-    def _branch(
-        self, node: Node, scope: Scope, opsets: Mapping[str, int], depth: int
-    ) -> list[Tensor | None]:
-        if not node[0].is_constant:
-            raise BadLayer("its condition depends on the data", REPLACE_NODE)
-        graph = node.get("then_branch" if node[0].value.item() else "else_branch")
-        inner: Scope = ChainMap({stored.name: stored for stored in graph.initializer}, scope)
-        return self._run(graph.node, inner, [o.name for o in graph.output], opsets, {}, depth + 1)
+    def _inlined(
+        self,
+        scope: Scope,
+        opsets: Mapping[str, int],
+        arguments: Mapping[str, AttributeProto],
+        depth: int,
+        graph: GraphProto,
+        inputs: Sequence[Tensor],
+    ) -> list[Tensor]:
+        """The outputs of a branch or of a loop's body, which also sees the names around it."""
+        own: Scope = {stored.name: stored for stored in graph.initializer}
+        own.update(zip((info.name for info in graph.input), inputs, strict=True))
+        around = (scope.get(name) for node in graph.node for name in reads(node))
+        # No layer inside may be merged into one outside, which would then run again there.
+        for tensor in (*inputs, *(value for value in around if isinstance(value, Tensor))):
+            self._b.share(tensor)
+        names, nodes = [output.name for output in graph.output], dynamic.joined(graph.node)
+        results = self._run(nodes, ChainMap(own, scope), names, opsets, arguments, depth + 1)
+        return [tensor for tensor in results if tensor]
 
     def _called(
         self,
@@ -263,9 +299,8 @@ class Walk:
         outputs = [
             own if name else "" for own, name in zip(function.output, call.output, strict=False)
         ]
-        return self._run(
-            nodes, scope, outputs, {**opsets, **schemas.opsets_of(function)}, arguments, depth + 1
-        )
+        opsets = {**opsets, **schemas.opsets_of(function)}
+        return self._run(nodes, scope, outputs, opsets, arguments, depth + 1, is_graph=False)
 
     def _stand_ins(
         self, index: int, node: NodeProto, scope: Scope, obstacle: Obstacle
@@ -275,6 +310,7 @@ class Walk:
         remedy = EXPORT_AGAIN if obstacle.remedy == errors.EXPORT_AGAIN else obstacle.remedy
         fault = Obstacle(f"{kind}: {obstacle.cause}", remedy)
         inputs = {name: t for name in node.input if isinstance(t := scope.get(name), Tensor)}
+        inputs = {name: t for name, t in inputs.items() if t.id not in self._b.sequences}
         types = {**self._stored, **schemas.inferred(node, inputs, self._opsets)}
         encodings = (schemas.fixed(types[name]) if name in types else None for name in node.output)
         results = [

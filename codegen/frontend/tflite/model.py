@@ -17,13 +17,17 @@ from codegen.frontend.tflite.circular_buffers import expand_circular_buffers
 from codegen.frontend.tflite.compression import Expander
 from codegen.frontend.tflite.containers import flatbuffer_in
 from codegen.frontend.tflite.options import plugin_options, with_options
+from codegen.frontend.tflite.rewriting import with_ends
 from codegen.frontend.tflite.sparsity import densified
 from codegen.ir import Array, DType, Graph, Op, Quantization, Shape, Tensor, format_shape
 from codegen.ir.dtype import PACKED_BITS
 from codegen.ops.base import Operator
+from codegen.passes.prepare.choose_ends import choose_ends
+from codegen.passes.prepare.set_input_shapes import set_input_shapes
 from codegen.support import limits
 from codegen.support.errors import EXPORT_AGAIN, Refusal
 from codegen.support.limits import check_limit
+from codegen.target.options import Options
 
 _ABSENT = -1
 
@@ -57,6 +61,17 @@ def parse_model(
         # The FlatBuffers runtime checks nothing, so a bad offset surfaces as any of these.
         raise _damaged("it is cut short, or refers to data outside itself") from error
     return expand_circular_buffers(graph)
+
+
+def rewritten_model(
+    path: Path, signature: str | None, options: Options, plugins: Plugins
+) -> tuple[bytes, tuple[Tensor, ...]]:
+    """A sound model's file with the ends that the options give it, and the inputs that are left."""
+    content = flatbuffer_in(path.read_bytes())
+    stored = _entry_point(content, signature, plugins)
+    index = next(at for at, graph in enumerate(stored.subgraphs) if graph.ops is stored.ops)
+    chosen = choose_ends(set_input_shapes(stored, options.input_shapes), options)
+    return with_ends(content, index, stored, chosen), chosen.inputs
 
 
 def _entry_point(content: bytes, signature: str | None, plugins: Plugins) -> Graph:

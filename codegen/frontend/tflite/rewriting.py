@@ -72,7 +72,9 @@ def with_ends(content: bytes, index: int, stored: Graph, chosen: Graph) -> bytes
     kept = [graph.Operators(at) for at in range(graph.OperatorsLength()) if at not in dropped]
     buffers = [_buffer(w, model.Buffers(at), content) for at in range(model.BuffersLength())]
     left = chosen.tensors
-    fixed = {t.id: left[t.id].value for t in stored.inputs if t.id in left and left[t.id].is_constant}
+    fixed = {
+        t.id: left[t.id].value for t in stored.inputs if t.id in left and left[t.id].is_constant
+    }
     unused = set(stored.tensors) - set(left) - {at for op in kept for at in _operands(op)}
     tensors = _tensors(w, graph, fixed, unused, buffers)
     fields = {

@@ -98,7 +98,9 @@ def _named_tensor(graph: Graph, name: str) -> Tensor:
         found = {tensor.id: tensor for own, tensor in way if own == name}
         if len(found) > 1:
             numbers = ", ".join(f"tensor_{number}" for number in found)
-            raise Refusal(f"--outputs names {name!r}, as several tensors are. Choose from {numbers}.")
+            raise Refusal(
+                f"--outputs names {name!r}, as several tensors are. Choose from {numbers}."
+            )
         for tensor in found.values():
             return tensor
     raise unknown_tensor(name, (own for way in ways[:3] for own, _ in way if own))
@@ -128,7 +130,9 @@ def _needed_layers(graph: Graph) -> tuple[Op, ...]:
 
 
 def _callees(op: Op) -> Iterator[Callee]:
-    return (own for own in (op.attributes, *vars(op.attributes).values()) if isinstance(own, Callee))
+    return (
+        own for own in (op.attributes, *vars(op.attributes).values()) if isinstance(own, Callee)
+    )
 
 
 def _inner(op: Op, model: Graph) -> Iterator[str]:

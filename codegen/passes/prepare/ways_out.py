@@ -72,7 +72,9 @@ def fixing_options(
 
 def constant_remedy(options: str) -> str:
     """For an operand that must be constant, given its `fixing_options`."""
-    return f"It follows from an input's value. Give that with {options}." if options else MAKE_CONSTANT
+    return (
+        f"It follows from an input's value. Give that with {options}." if options else MAKE_CONSTANT
+    )
 
 
 def input_names(inputs: Sequence[Tensor]) -> dict[int, str]:
