@@ -68,7 +68,7 @@ def constant_arrays(buffers: Iterable[Buffer], prefix: str) -> Mapping[Buffer, C
 def blob_arrays(plan: Plan) -> Mapping[Buffer, ConstantArray]:
     """What is equal or uniform in one model need not be in the next, so each has its own array."""
     buffers = plan.all_buffers
-    images = [buffer.initial for buffer in buffers if buffer.initial]
+    images = [buffer.initial for buffer in buffers if buffer.initial and not buffer.is_cleared]
     return {
         buffer: replace(constant_arrays([buffer], "")[buffer], symbol=_IN_BLOB + buffer.name)
         for buffer in (*(b for b in buffers if b.constant and b not in images), *images)

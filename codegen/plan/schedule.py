@@ -33,11 +33,13 @@ class Buffer:
     persistent: bool = False
     # Of state: the constant that `NAME_reset` fills it with.
     initial: "Buffer | None" = None
+    # Of state: whether that constant is zeros under any weights, as `Variable.is_cleared` says.
+    is_cleared: bool = False
     # If that holds only one row of each plane: the planes, and the rows that each is copied to.
     repeats: tuple[int, int] = (1, 1)
 
     @classmethod
-    def of_state(cls, name: str, values: Array, memory: str) -> "Buffer":
+    def of_state(cls, name: str, values: Array, memory: str, is_cleared: bool = False) -> "Buffer":
         """Of [planes, rows, width] that is one row broadcast, flash holds just that row."""
         alignment, stored, repeats = DType(values.dtype.name).scalar.size, values, (1, 1)
         if values.ndim == 3 and values.shape[1] > 1 and values.strides[1] == 0:

@@ -16,7 +16,18 @@ from codegen.target import parse_size
 
 # The total `flash` is the constants alone.
 WITH_CODE = "flash with code"
-_OPTIONS = ("lite2c", "target", "rounding", "optimize", "keep_io", "arena", "input_rows", "weights")
+_OPTIONS = (
+    "lite2c",
+    "target",
+    "rounding",
+    "optimize",
+    "keep_io",
+    "arena",
+    "input_rows",
+    "weights",
+    "state",
+    "step_cycles",
+)
 
 
 @dataclass(frozen=True)

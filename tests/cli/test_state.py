@@ -39,7 +39,9 @@ def caches():
         kept.append(net.Slice(window, [1], [LAST], [2]))
         value = net.Tanh(net.Conv(window, net.weights(4, 4, 1 + 2 * len(kept))))
     row = net.Reshape(value, [1, 4])
-    written = net.ScatterND(net.ScatterND(cache, place, row), net.Add(place, np.array(1)), net.Neg(row))
+    written = net.ScatterND(
+        net.ScatterND(cache, place, row), net.Add(place, np.array(1)), net.Neg(row)
+    )
     shifted = net.Concat(net.Slice(rows, [1], [LAST], [1]), net.Reshape(row, [4, 1]), axis=1)
     # The old cache is read after the file has updated it.
     total = net.Add(net.ReduceSum(written, [0]), net.ReduceMax(cache, [0]))
@@ -174,7 +176,9 @@ def test_updates_in_place_match_onnx_runtime_past_a_run_that_fails(options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("runtime", "wheel"), [("tflm", "tflite_micro"), ("litert", "ai_edge_litert")])
+@pytest.mark.parametrize(
+    ("runtime", "wheel"), [("tflm", "tflite_micro"), ("litert", "ai_edge_litert")]
+)
 def test_a_runtime_is_fed_its_own_state_in_the_inputs_scale(runtime, wheel):
     pytest.importorskip(wheel, reason=f"needs the {wheel} wheel")
     path = accumulator(scale=0.3, zero_point=-20)

@@ -87,7 +87,8 @@ def carry_state(graph: Graph, context: Context) -> Graph:
             value = output
         assignment = numbering.layer("ASSIGN_VARIABLE", [value], numbering.tensor(before))
         added.append(labeller.labelled(assignment, f"keep_{label}"))
-        variable = Variable(before, assignment.output, _real_zeros(before))
+        is_cleared = not before.is_quantised
+        variable = Variable(before, assignment.output, _real_zeros(before), is_cleared=is_cleared)
         graph = replace(graph, ops=(*graph.ops, *added), variables=(*graph.variables, variable))
     fed, feeding = {pair.input for pair in pairs}, {pair.output for pair in pairs}
     return replace(

@@ -67,7 +67,8 @@ class Scheduler:
         variables = []
         for position, variable in enumerate(graph.variables):
             name = f"variable_{position}"
-            variables.append(Buffer.of_state(name, variable.initial, site.memory(name, True)))
+            memory = site.memory(name, True)
+            variables.append(Buffer.of_state(name, variable.initial, memory, variable.is_cleared))
             self._ends.update((tensor.id, variables[-1]) for tensor in variable.tensors)
         # Where the layers find each tensor. For an end, that may be a copy in a bank.
         self._homes = {t: buffer for t, buffer in self._ends.items() if t not in placement.homes}
