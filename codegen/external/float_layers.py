@@ -1,20 +1,16 @@
 """Chooses the layers that a quantiser must leave in float, because one scale would ruin them.
 
 A quantiser gives each tensor one scale, from its range. That fails where a tensor holds parts of
-very different sizes, and where the next layer needs values that are tiny beside the range. Each
-format describes its model as `SourceLayer`s, so both follow the same rules.
+very different sizes, and where the next layer needs values that are tiny beside the range.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from enum import Enum, auto
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from codegen.external.quantisers import ValueRange
-from codegen.ir import Array
+from codegen.external.layers import MOVING_ROLES, Role, SourceLayer, Survey, ValueRange
 
 # A part of a model's input or output is kept apart if sharing would cost it more than one bit.
 _END_RATIO = 2
@@ -26,62 +22,8 @@ _POLE_STEPS = 4
 _MASKED_WIDTH = 1000
 
 
-class Role(Enum):
-    JOIN = auto()  # Puts tensors side by side.
-    CUT = auto()  # Takes pieces of a tensor.
-    MOVE = auto()  # Reorders or repeats values.
-    PRODUCT = auto()  # Multiplies value by value, or divides by a constant.
-    SUM = auto()  # Adds or subtracts value by value.
-    CLAMP = auto()
-    POLE = auto()  # Is infinite where its last input is 0, as a logarithm or a quotient is.
-    SOFTMAX = auto()
-    WEIGHTED = auto()  # A convolution or a matrix product.
-    RECURRENT = auto()  # Neither quantiser has an integer form of these.
-    OTHER = auto()
-
-
-_MOVES = (Role.JOIN, Role.CUT, Role.MOVE)
-
-
-@dataclass(frozen=True, eq=False)
-class SourceLayer:
-    name: str
-    role: Role
-    # The names of its float tensors that are computed at run time.
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    # The values of its float inputs that are constant. A divisor is given as its reciprocal.
-    constants: tuple[Array, ...] = ()
-
-    @property
-    def keeps_parts(self) -> bool:
-        """Whether each value of its output comes from one value of an input."""
-        is_by_value = self.role in (Role.PRODUCT, Role.SUM, Role.CLAMP)
-        return self.role in _MOVES or (is_by_value and len(self.inputs) == 1)
-
-    @property
-    def gains(self) -> Array:
-        """The distinct sizes, other than 0, of the constants that it multiplies by, in order."""
-        if self.role is not Role.PRODUCT or not self.constants:
-            return np.empty(0)
-        return np.unique(np.abs(self.constants[0][self.constants[0] != 0]))
-
-    @property
-    def has_uneven_gains(self) -> bool:
-        """Whether it changes units, as from shares of a picture to pixels for some channels."""
-        gains = self.gains
-        # Among many learnt gains one is near 0 by chance, so more of them must differ by more.
-        return bool(gains.size > 1 and gains[-1] > _INNER_RATIO * (gains.size - 1) * gains[0])
-
-
-def float_layers(
-    layers: Sequence[SourceLayer],
-    outputs: Iterable[str],
-    ranges: Mapping[str, ValueRange],
-    bits: int,
-) -> set[SourceLayer]:
-    """`layers` are in the order that they run, and `outputs` names the model's."""
-    model = _Model(layers, outputs, ranges, bits)
+def float_layers(survey: Survey, bits: int) -> set[SourceLayer]:
+    model = _Model(survey, bits)
     return {
         *model.joining_parts(),
         *model.cutting_inputs(),
@@ -91,20 +33,11 @@ def float_layers(
 
 
 class _Model:
-    def __init__(
-        self,
-        layers: Sequence[SourceLayer],
-        outputs: Iterable[str],
-        ranges: Mapping[str, ValueRange],
-        bits: int,
-    ) -> None:
-        self.layers, self.outputs, self.bits = layers, set(outputs), bits
-        self.ranges = defaultdict(lambda: ValueRange(0, 0), ranges)
-        self.writers = {name: layer for layer in layers for name in layer.outputs}
-        self.readers: dict[str, list[SourceLayer]] = defaultdict(list)
-        for layer in layers:
-            for name in layer.inputs:
-                self.readers[name].append(layer)
+    def __init__(self, survey: Survey, bits: int) -> None:
+        self.layers, self.outputs, self.bits = survey.layers, set(survey.outputs), bits
+        self.ranges = defaultdict(lambda: ValueRange(0, 0), survey.ranges)
+        self.writers, self.readers = survey.writers, survey.readers
+        self._before, self._after = survey.before, survey.after
 
     def joining_parts(self) -> set[SourceLayer]:
         """From where unlike parts meet to the model's output, or to where they part again."""
@@ -113,11 +46,11 @@ class _Model:
         narrowest: dict[str, float] = {}
         for layer in self.layers:
             if layer.role is Role.RECURRENT:
-                # Its states are floats, and lose nothing if they are handed on as floats.
+                # Its states are finer than other tensors, and floats hand them on with no loss.
                 narrowest.update(dict.fromkeys(layer.outputs, 0.0))
-            elif layer.has_uneven_gains:
+            elif _has_uneven_gains(layer):
                 at_end.append(layer)
-            elif layer.role in _MOVES:
+            elif layer.role in MOVING_ROLES:
                 parts = [narrowest.get(name, self._part_width(name)) for name in layer.inputs]
                 parts += [
                     float(np.abs(part).max(initial=0)) or math.inf for part in layer.constants
@@ -142,7 +75,7 @@ class _Model:
             and layer.role is not Role.JOIN
         ]
         recurrent = [layer for layer in self.layers if layer.role is Role.RECURRENT]
-        giving_state = _reached(recurrent, self._before, lambda layer: layer.role in _MOVES)
+        giving_state = reached(recurrent, self._before, lambda layer: layer.role in MOVING_ROLES)
         # The width of the widest tensor that each was cut or moved from.
         widest: dict[str, float] = {}
         parting = []
@@ -189,7 +122,7 @@ class _Model:
             for name in layer.outputs
             if layer.role is Role.CLAMP and self.ranges[name].gap and self._nears_zero(name)
         }
-        return _reached(poles, sources) | floors
+        return reached(poles, sources) | floors
 
     def holding_extremes(self) -> set[SourceLayer]:
         """Those that read or write infinity, NaN, or the huge values that mask a softmax."""
@@ -198,7 +131,7 @@ class _Model:
             return [name for name in layer.inputs if self.ranges[name].width > _MASKED_WIDTH]
 
         softmaxes = [layer for layer in self.layers if layer.role is Role.SOFTMAX and masks(layer)]
-        masking = _reached(
+        masking = reached(
             softmaxes,
             lambda layer: self._writers(masks(layer)),
             lambda layer: layer.role is not Role.WEIGHTED,
@@ -217,14 +150,8 @@ class _Model:
         def keeps_parts(layer: SourceLayer) -> bool:
             return layer.keeps_parts
 
-        after = _reached(filter(keeps_parts, starts), self._after, keeps_parts)
-        return after & _reached(filter(keeps_parts, ends), self._before, keeps_parts)
-
-    def _after(self, layer: SourceLayer) -> Iterator[SourceLayer]:
-        return (reader for name in layer.outputs for reader in self.readers[name])
-
-    def _before(self, layer: SourceLayer) -> Iterator[SourceLayer]:
-        return self._writers(layer.inputs)
+        after = reached(filter(keeps_parts, starts), self._after, keeps_parts)
+        return after & reached(filter(keeps_parts, ends), self._before, keeps_parts)
 
     def _writers(self, names: Iterable[str]) -> Iterator[SourceLayer]:
         return (self.writers[name] for name in names if name in self.writers)
@@ -238,7 +165,14 @@ class _Model:
         return found.gap < _POLE_STEPS * found.width / (1 << self.bits)
 
 
-def _reached(
+def _has_uneven_gains(layer: SourceLayer) -> bool:
+    """Whether it changes units, as from shares of a picture to pixels for some channels."""
+    gains = layer.gains
+    # Among many learnt gains one is near 0 by chance, so more of them must differ by more.
+    return bool(gains.size > 1 and gains[-1] > _INNER_RATIO * (gains.size - 1) * gains[0])
+
+
+def reached(
     starts: Iterable[SourceLayer],
     neighbours: Callable[[SourceLayer], Iterable[SourceLayer]],
     is_passed: Callable[[SourceLayer], bool] = lambda _: True,

@@ -1,19 +1,18 @@
-"""Rewrites a float ONNX model, with the same results, into a form that its quantiser gets right."""
+"""Rewrites a float ONNX model, with the same results, so that it is simple to quantise."""
 
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx.inliner
-from onnx import ModelProto, NodeProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
 
-from codegen.ir import Array
+from codegen.ir import Array, Shape
 
-# By the bits of an activation: the first opset whose DequantizeLinear takes them, and takes a
-# scale for each channel.
-_LEAST_OPSET = {8: 13, 16: 21}
+# The first opsets in which DequantizeLinear takes a scale for each channel, and takes int16.
+_LEAST_OPSET, INT16_OPSET = 13, 21
 # The first version of the format in which a weight need not be listed as an input.
 _LEAST_IR_VERSION = 4
 
@@ -21,7 +20,7 @@ _LEAST_IR_VERSION = 4
 class Names:
     """Hands out names that no tensor or node of a graph has."""
 
-    def __init__(self, graph: onnx.GraphProto) -> None:
+    def __init__(self, graph: GraphProto) -> None:
         self._taken = {name for node in graph.node for name in (node.name, *node.output)}
         self._taken.update(each.name for each in (*graph.input, *graph.initializer))
 
@@ -39,52 +38,107 @@ def attribute(node: NodeProto, name: str, default: Any) -> Any:
     return next(found, default)
 
 
-def set_nodes(graph: onnx.GraphProto, nodes: list[NodeProto]) -> None:
+def set_nodes(graph: GraphProto, nodes: list[NodeProto]) -> None:
     graph.ClearField("node")
     graph.node.extend(nodes)
 
 
-def prepared(path: Path, bits: int) -> ModelProto:
-    """Uses the working folder for its drafts."""
-    from onnxruntime.quantization import quant_pre_process
+def names_read(node: NodeProto) -> Iterator[str]:
+    """Its inputs, and all that the graphs inside it read."""
+    yield from node.input
+    for inner in (each.g for each in node.attribute if each.HasField("g")):
+        yield from (name for own in inner.node for name in names_read(own))
+        yield from (end.name for end in inner.output)
 
-    onnx.save(_modernised(onnx.load(path), _LEAST_OPSET[bits]), "float.onnx")
-    # This folds constants and batch normalisation, and makes a Gemm of a MatMul and an Add.
-    quant_pre_process("float.onnx", "folded.onnx", skip_symbolic_shape=True)
-    model = onnx.load("folded.onnx")
+
+def prepared(original: ModelProto, shapes: Mapping[str, Shape]) -> ModelProto:
+    """`shapes` are those of the model's inputs. It uses the working folder."""
+    model = in_opset(original, _LEAST_OPSET)
+    _without_weights_as_inputs(model.graph)
+    if any(node.op_type == "If" for node in model.graph.node):
+        # Exporters branch on shapes, and only the layers outside a branch can be calibrated.
+        _fix_shapes(model.graph, shapes)
+    model = _folded(model)
     graph, names = model.graph, Names(model.graph)
-    constants = _Constants(graph, names)
+    constants = Constants(graph, names)
     nodes: list[NodeProto] = []
     for node in graph.node:
-        # The quantiser counts an optional input as given even if its name is empty.
         while node.input and not node.input[-1]:
             node.input.pop()
         nodes += _plain_gemm(node, constants, names) if node.op_type == "Gemm" else [node]
     _name_nodes(nodes, names)
-    _separate_uses(nodes, constants)
     set_nodes(graph, nodes)
     return model
 
 
-def _modernised(model: ModelProto, least_opset: int) -> ModelProto:
-    opset = next(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
-    if opset < least_opset:
-        # The converter would drop the file's own functions.
-        inlined = onnx.inliner.inline_local_functions(model) if model.functions else model
-        model = onnx.version_converter.convert_version(inlined, least_opset)
-    # Old exporters list weights as inputs too, and those are neither folded nor quantised.
-    constants = {tensor.name for tensor in model.graph.initializer}
-    inputs = [end for end in model.graph.input if end.name not in constants]
-    model.graph.ClearField("input")
-    model.graph.input.extend(inputs)
+def origins(original: GraphProto, changed: GraphProto) -> list[str | None]:
+    """For each node of a graph, the name of the one that does its work once it is prepared."""
+    writers = {name: node.name for node in changed.node for name in node.output if name}
+    found: list[str | None] = []
+    for node in reversed(original.node):
+        own = next((writers[name] for name in node.output if name in writers), None)
+        found.append(None if any(each.HasField("g") for each in node.attribute) else own)
+        if own and node.input:
+            # A tensor that is gone was merged into the node that read it.
+            writers.setdefault(node.input[0], own)
+    return found[::-1]
+
+
+def in_opset(model: ModelProto, least: int) -> ModelProto:
+    """A copy of the model, in that opset or a later one."""
+    opset = max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    # The converter would drop the file's own functions.
+    copy = onnx.inliner.inline_local_functions(model) if model.functions else deepcopy(model)
+    if opset < least:
+        copy = onnx.version_converter.convert_version(copy, least)
     # A new `onnx` package stamps its own version on a file, which ONNX Runtime may not know yet.
-    needed = helper.find_min_ir_version_for(list(model.opset_import), ignore_unknown=True)
-    model.ir_version = max(needed, _LEAST_IR_VERSION, 8 if model.functions else 0)
-    return model
+    needed = helper.find_min_ir_version_for(list(copy.opset_import), ignore_unknown=True)
+    copy.ir_version = max(needed, _LEAST_IR_VERSION)
+    return copy
 
 
-class _Constants:
-    def __init__(self, graph: onnx.GraphProto, names: Names) -> None:
+def _without_weights_as_inputs(graph: GraphProto) -> None:
+    """Old exporters list weights as inputs too, and those would not be folded."""
+    constants = {tensor.name for tensor in graph.initializer}
+    inputs = [end for end in graph.input if end.name not in constants]
+    graph.ClearField("input")
+    graph.input.extend(inputs)
+
+
+def _fix_shapes(graph: GraphProto, shapes: Mapping[str, Shape]) -> None:
+    for end in graph.input:
+        stored = end.type.tensor_type
+        end.type.CopyFrom(helper.make_tensor_type_proto(stored.elem_type, shapes[end.name]))
+
+
+def _folded(model: ModelProto) -> ModelProto:
+    """Folds constants, branches on them and batch normalisation, and joins a MatMul and an Add."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath, options.intra_op_num_threads = "folded.onnx", 1
+    providers = ["CPUExecutionProvider"]
+    onnxruntime.InferenceSession(model.SerializeToString(), options, providers=providers)
+    folded = onnx.load("folded.onnx")
+    # ONNX Runtime lists all of its own domains, in the order of a hash table.
+    domains = {"", *_domains(folded.graph)}
+    opsets = sorted({(each.domain, each.version) for each in folded.opset_import})
+    folded.ClearField("opset_import")
+    folded.opset_import.extend(helper.make_opsetid(*each) for each in opsets if each[0] in domains)
+    return folded
+
+
+def _domains(graph: GraphProto) -> Iterator[str]:
+    for node in graph.node:
+        yield node.domain
+        yield from (own for each in node.attribute if each.HasField("g") for own in _domains(each.g))
+
+
+class Constants:
+    """A graph's initializers, by name."""
+
+    def __init__(self, graph: GraphProto, names: Names) -> None:
         self._graph, self._names = graph, names
         self._tensors = {tensor.name: tensor for tensor in graph.initializer}
 
@@ -101,10 +155,10 @@ class _Constants:
         return tensor.name
 
 
-def _plain_gemm(node: NodeProto, constants: _Constants, names: Names) -> Iterator[NodeProto]:
+def _plain_gemm(node: NodeProto, constants: Constants, names: Names) -> Iterator[NodeProto]:
     """Yields nodes in which a Gemm has constant weights, no factors, and a bias for each column.
 
-    The quantiser divides a bias by `beta`, and fails on one of any other shape.
+    Only such a bias can be stored at the scale of its column's sums.
     """
     left, right, *bias = node.input
     (output,) = node.output
@@ -150,28 +204,10 @@ def _plain_gemm(node: NodeProto, constants: _Constants, names: Names) -> Iterato
 
 
 def _name_nodes(nodes: list[NodeProto], names: Names) -> None:
-    """The quantiser tells nodes apart by name, which ONNX does not require them to have."""
+    """A mix tells nodes apart by name, which ONNX does not require them to have."""
     seen = {""}
     for node in nodes:
         if node.name in seen:
             result = next(filter(None, node.output), node.op_type)
             node.name = names.fresh(result) if result in seen else result
         seen.add(node.name)
-
-
-def _separate_uses(nodes: list[NodeProto], constants: _Constants) -> None:
-    """Copies a constant for each kind of use, as the quantiser rounds it for its first reader.
-
-    Tied weights would get their scales along the wrong axis, and a bias that is also a bound or an
-    addend would get another layer's.
-    """
-    copies: dict[str, dict[tuple[object, ...], str]] = {}
-    for node in nodes:
-        for position, name in enumerate(node.input):
-            if name in constants and constants[name].dtype == np.float32:
-                uses = copies.setdefault(name, {})
-                layout = attribute(node, "transB", 0), attribute(node, "group", 1)
-                use = (node.op_type, position, layout)
-                if use not in uses:
-                    uses[use] = constants.add(name, constants[name]) if uses else name
-                node.input[position] = uses[use]

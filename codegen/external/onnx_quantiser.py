@@ -1,24 +1,29 @@
-"""Quantises an ONNX model with ONNX Runtime's quantiser, in the way that suits our kernels."""
+"""Quantises an ONNX model to QDQ, with ranges that ONNX Runtime finds on the samples."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, helper
 
-from codegen.external.float_layers import Role, SourceLayer, float_layers
-from codegen.external.onnx_preparation import Names, attribute, prepared, set_nodes
-from codegen.external.quantisers import ValueRange, read_samples
-from codegen.ir import Array
+from codegen.external.layers import Bond, Draft, Mix, Precision, Role, SourceLayer, Survey, ValueRange
+from codegen.external.onnx_preparation import (
+    INT16_OPSET,
+    Constants,
+    Names,
+    in_opset,
+    names_read,
+    origins,
+    prepared,
+)
+from codegen.external.qdq import NORMALISATIONS, write_qdq
+from codegen.external.quantisers import Quantiser, Run, Samples
+from codegen.ir import Array, Shape
 
-# We have integer layers for these, which ONNX Runtime by default leaves in float.
-_FURTHER_NODES = ("Celu", "Elu", "Gelu", "HardSwish", "Mish", "ReduceMean", "Selu", "Sub", "Tanh")
-# Only the input and the output of these are quantised. ONNX Runtime would round their bias at a
-# scale that suits a convolution, and our layers take their gains and biases as floats anyway.
-_NORMALISATIONS = ("BatchNormalization", "InstanceNormalization", "LayerNormalization")
-_INT8_STEPS = 255
 _KINDS = {
     Role.JOIN: "Concat ScatterElements ScatterND",
     Role.CUT: "Gather GatherElements GatherND Slice Split",
@@ -33,199 +38,144 @@ _KINDS = {
     Role.RECURRENT: "GRU LSTM RNN",
 }
 _ROLES = {kind: role for role, kinds in _KINDS.items() for kind in kinds.split()}
+# Their results keep the input's scale, though they are more than a move or a cut.
+_KEEPING_SCALE = ("AveragePool", "GlobalMaxPool", "MaxPool", "ReduceMax", "ReduceMin", "Resize")
+# These are functions of one value, where their other inputs are single constants.
+_BY_VALUE = (
+    "Abs Add Ceil Celu Clip Cos Cosh Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu "
+    "Log Max Min Mish Mul Neg Pow PRelu QuickGelu Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh "
+    "Softplus Softsign Sqrt Sub Swish Tan Tanh ThresholdedRelu"
+)
+# The other nodes that have integer layers.
+_INTEGERS = (
+    *("Add", "Concat", "GlobalAveragePool", "Max", "Min", "Mul", "PRelu", "ReduceMean"),
+    *("ReduceSum", "Softmax", "Sub", *NORMALISATIONS),
+)
 
 
-def quantize_onnx(path: Path, samples: Path, bits: int) -> bytes:
-    """QDQ, with symmetric int8 weights by channel, and ranges from least to greatest."""
-    from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType
-    from onnxruntime.quantization.calibrate import TensorsData
-    from onnxruntime.quantization.registry import QDQRegistry, QLinearOpsRegistry
+class OnnxQuantiser(Quantiser):
+    def __init__(self, path: Path, shapes: Mapping[str, Shape], samples: Samples) -> None:
+        """`shapes` are those of the model's inputs. It uses the working folder."""
+        original = onnx.load(path)
+        self._model = model = prepared(original, shapes)
+        super().__init__(samples)
+        inputs, outputs = _names(model.graph.input), _names(model.graph.output)
+        ranges = self._calibrated()
+        layers = list(_layers(model.graph, ranges))
+        # The samples are the same on every machine, so only the computed ranges are rounded.
+        ranges |= {name: ranges[name].rounded() for layer in layers for name in layer.outputs}
+        state = {inputs[pair.input]: outputs[pair.output] for pair in samples.state}
+        ranges |= {name: ranges[name].rounded() for name in state if name in ranges}
+        found = origins(original.graph, model.graph)
+        aliases = {node.name: own for node, own in zip(original.graph.node, found, strict=True) if own}
+        self._survey = Survey(layers, inputs, outputs, state, ranges, found, aliases)
 
-    model = prepared(path, bits)
-    graph = model.graph
-    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    ranges = _calibrated(model, samples)
-    layers = [_layer(node, constants, ranges) for node in graph.node]
-    floats = {layer.name for layer in float_layers(layers, _names(graph.output), ranges, bits)}
-    kinds = {*QDQRegistry, *QLinearOpsRegistry, *_FURTHER_NODES}
-    integers = {node.name for node in graph.node if node.op_type in kinds} - floats
+    def survey(self) -> Survey:
+        return self._survey
 
-    # The samples are the same on every machine, so only the computed ranges are rounded.
-    ranges |= {name: ranges[name].rounded() for layer in layers for name in layer.outputs}
-    if bits == 8:
-        ranges |= _ranges_of_clips(graph, constants, ranges)
-    copies = _insert_copies(graph, integers, floats, ranges)
-    ranges |= {copy: ranges[source] for copy, source in copies.items()}
-    _declare_floats(graph, ranges)
-    finite = {
-        name: (np.array(each.low, np.float32), np.array(each.high, np.float32))
-        for name, each in ranges.items()
-        if np.isfinite(each.width)
-    }
-    quantiser = QDQQuantizer(
-        model,
-        per_channel=True,
-        reduce_range=False,
-        weight_qType=QuantType.QInt8,
-        activation_qType=QuantType[f"QInt{bits}"],
-        tensors_range=TensorsData(CalibrationMethod.MinMax, finite),
-        nodes_to_quantize=[],
-        nodes_to_exclude=floats,
-        op_types_to_quantize=kinds - set(_NORMALISATIONS),
-        extra_options={
-            "ActivationSymmetric": bits == 16,
-            # It would drop every Clip and Relu, and trust the range to clamp. A range includes 0.
-            "QDQKeepRemovableActivations": True,
-            "TensorQuantOverrides": _weight_overrides(graph, constants),
-        },
-    )
-    for node in graph.node:
-        if node.op_type in _NORMALISATIONS and node.name in integers:
-            quantiser.quantize_activation_tensor(node.input[0])
-            quantiser.quantize_activation_tensor(node.output[0])
-    quantiser.quantize_model()
-    quantiser.model.topological_sort()
-    return _finished(quantiser.model.model, copies)
+    def _write(self, mix: Mix) -> Draft:
+        has_states = any(
+            layer.role is Role.RECURRENT and mix[layer.name] is not Precision.FLOAT
+            for layer in self._survey.layers
+        )
+        model = ModelProto()
+        needs_int16 = has_states or Precision.INT16 in mix.values()
+        model.CopyFrom(self._for_int16 if needs_int16 else self._model)
+        owners = write_qdq(model, self._survey, mix)
+        return Draft(_finished(model), owners)
+
+    @cached_property
+    def _for_int16(self) -> ModelProto:
+        return in_opset(self._model, INT16_OPSET)
+
+    def _runner(self, content: bytes) -> Run:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        # Fused layers and threads would order the sums differently on each machine.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads = 1
+        session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        names = _names(self._model.graph.input)
+        return lambda case: session.run(None, dict(zip(names, case, strict=True)))
+
+    def _calibrated(self) -> dict[str, ValueRange]:
+        """The range of each float tensor. ONNX Runtime's calibrator would keep every sample's."""
+        watched = ModelProto()
+        watched.CopyFrom(self._model)
+        graph, outputs = watched.graph, set(_names(watched.graph.output))
+        for name in (name for node in graph.node for name in node.output):
+            if name and name not in outputs:
+                graph.output.add(name=name)
+        names = _names(graph.input) + _names(graph.output)
+        ranges: dict[str, ValueRange] = {}
+        for case, results in self._calibration_runs(self._runner(watched.SerializeToString())):
+            for name, values in zip(names, [*case, *results], strict=True):
+                if isinstance(values, np.ndarray) and values.dtype == np.float32:
+                    low, high = ranges.get(name, (np.inf, -np.inf))
+                    ranges[name] = ValueRange(
+                        float(values.min(initial=low)), float(values.max(initial=high))
+                    )
+        return ranges
 
 
 def _names(tensors: Any) -> list[str]:
     return [tensor.name for tensor in tensors]
 
 
-def _calibrated(model: ModelProto, samples: Path) -> dict[str, ValueRange]:
-    """The range of each float tensor. ONNX Runtime's calibrator would keep every sample's."""
-    import onnxruntime
-
-    watched = ModelProto()
-    watched.CopyFrom(model)
-    inputs, outputs = _names(model.graph.input), set(_names(model.graph.output))
-    for name in (name for node in model.graph.node for name in node.output):
-        if name and name not in outputs:
-            watched.graph.output.add(name=name)
-    options = onnxruntime.SessionOptions()
-    # Fused layers and threads would order the sums differently on each machine.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(
-        watched.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
-    names = inputs + _names(watched.graph.output)
-    ranges: dict[str, ValueRange] = {}
-    for sample in read_samples(samples):
-        results = session.run(None, dict(zip(inputs, sample, strict=True)))
-        for name, values in zip(names, sample + results, strict=True):
-            if isinstance(values, np.ndarray) and values.dtype == np.float32:
-                low, high = ranges.get(name, (np.inf, -np.inf))
-                ranges[name] = ValueRange(
-                    float(values.min(initial=low)), float(values.max(initial=high))
-                )
-    return ranges
+def _layers(graph: GraphProto, floats: Collection[str]) -> Iterator[SourceLayer]:
+    constants = Constants(graph, Names(graph))
+    # For the result of each function of one value: the tensor that it is a function of.
+    arguments: dict[str, str] = {}
+    # Tensors that follow from shapes alone. Rounded, they would give other shapes.
+    static = {"", *_names(graph.initializer)}
+    for node in graph.node:
+        fixed = [constants[name] for name in node.input if name in constants]
+        layer = _layer(node, fixed, constants, floats)
+        sources = {arguments.get(name, name) for name in layer.inputs}
+        others = sum(bool(name) and name not in layer.inputs for name in node.input)
+        has_numbers = others == len(fixed) and all(values.size == 1 for values in fixed)
+        if node.op_type in ("Shape", "Size") or static.issuperset(names_read(node)):
+            static.update(node.output)
+            layer = replace(layer, can_be_integer=False)
+        elif node.op_type in _BY_VALUE.split() and layer.outputs and has_numbers and len(sources) == 1:
+            bond = Bond.CLAMPS if layer.role is Role.CLAMP else None
+            if any(name in arguments for name in layer.inputs):
+                bond = Bond.CONTINUES
+            if bond is not Bond.CLAMPS:
+                arguments[layer.outputs[0]] = sources.pop()
+            layer = replace(layer, can_be_integer=True, bond=bond, is_function=bond is not Bond.CLAMPS)
+        yield layer
 
 
-def _layer(node: NodeProto, constants: Mapping[str, Array], floats: Collection[str]) -> SourceLayer:
-    role = _ROLES.get(node.op_type, Role.OTHER)
-    fixed = [constants[name] for name in node.input if name in constants]
-    if node.op_type == "Div" and node.input[1] in constants:
-        role, fixed = Role.PRODUCT, [1 / fixed[-1]]
-    elif node.op_type == "Pow" and np.any(constants.get(node.input[1], 0) < 0):
+def _layer(
+    node: NodeProto, fixed: Sequence[Array], constants: Constants, floats: Collection[str]
+) -> SourceLayer:
+    kind, role = node.op_type, _ROLES.get(node.op_type, Role.OTHER)
+    inputs = tuple(name for name in names_read(node) if name in floats)
+    outputs = tuple(name for name in node.output if name in floats)
+    if kind == "Div" and node.input[1] in constants:
+        kind, role, fixed = "Mul", Role.PRODUCT, [1 / fixed[-1]]
+    elif kind == "Pow" and node.input[1] in constants and np.any(constants[node.input[1]] < 0):
         role = Role.POLE
-    return SourceLayer(
-        node.name,
-        role,
-        tuple(name for name in node.input if name in floats),
-        tuple(name for name in node.output if name in floats),
-        tuple(values for values in fixed if values.dtype == np.float32),
-    )
+    fixed = [values for values in fixed if values.dtype == np.float32]
+    has_weights = role in (Role.WEIGHTED, Role.RECURRENT)
+    moves = role in (Role.CUT, Role.MOVE) or kind in _KEEPING_SCALE
+    inputs = inputs[:1] if moves and node.input[0] in floats else inputs
+    is_known = has_weights or moves or kind in _INTEGERS
+    has_values = bool(outputs) and bool(inputs or (role is Role.CUT and fixed))
+    can_be_integer = is_known and has_values and all(np.isfinite(each).all() for each in fixed)
+    bond = Bond.MOVES if moves else None
+    kept = () if has_weights or not inputs else tuple(fixed)
+    return SourceLayer(node.name, role, inputs, outputs, kept, can_be_integer, bond)
 
 
-def _ranges_of_clips(
-    graph: GraphProto, constants: Mapping[str, Array], ranges: Mapping[str, ValueRange]
-) -> dict[str, ValueRange]:
-    """Widens the range of a Clip that excludes 0, so that int8 holds the bound nearer 0 exactly."""
-    widened = {}
-    for node in graph.node:
-        if node.op_type == "Clip" and (found := ranges.get(node.output[0])) and found.gap:
-            name = "".join(node.input[1:2] if found.low > 0 else node.input[2:])
-            bound = constants[name].item() if name in constants else 0.0
-            if bound * found.low > 0 and (steps := abs(bound) * _INT8_STEPS // found.width) > 2:
-                far_end = bound * _INT8_STEPS / steps
-                widened[node.output[0]] = ValueRange(min(far_end, 0), max(far_end, 0))
-    return widened
-
-
-def _insert_copies(
-    graph: GraphProto, integers: Collection[str], floats: Collection[str], ranges: Collection[str]
-) -> dict[str, str]:
-    """Gives integer nodes a copy of each tensor that others must see whole, and returns the copies.
-
-    The quantiser rounds a tensor for all of its readers, if one of them is an integer node.
-    """
-    names, outputs = Names(graph), set(_names(graph.output))
-    rounded = {name for node in graph.node if node.name in integers for name in node.output}
-    kept = [node for node in graph.node if node.name in floats]
-    exact = {name for node in kept for name in node.input} - rounded
-    exact |= {name for node in kept for name in node.output} & outputs
-    readers = Counter(name for node in graph.node for name in node.input)
-    copies: dict[str, str] = {}
-    nodes = []
-    for node in graph.node:
-        for position, name in enumerate(node.input if node.name in integers else ()):
-            # A tensor that only a clamp reads gets the clamp's range, even if it is an output too.
-            is_cut_short = (
-                node.op_type in ("Clip", "Relu") and name in outputs and readers[name] == 1
-            )
-            if name in ranges and (name in exact or is_cut_short):
-                if name not in copies:
-                    copies[name] = names.fresh(f"{name}_copy")
-                    nodes.append(helper.make_node("Identity", [name], [copies[name]], copies[name]))
-                node.input[position] = copies[name]
-        nodes.append(node)
-    set_nodes(graph, nodes)
-    return {copy: source for source, copy in copies.items()}
-
-
-def _declare_floats(graph: GraphProto, floats: Collection[str]) -> None:
-    """The quantiser passes over a tensor whose type the file does not state."""
-    known = set(_names((*graph.input, *graph.output, *graph.value_info)))
-    graph.value_info.extend(
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
-        for name in floats
-        if name not in known
-    )
-
-
-def _weight_overrides(
-    graph: GraphProto, constants: Mapping[str, Array]
-) -> dict[str, list[dict[str, Any]]]:
-    """Settings for the weights whose output channels are not along the axis that it assumes."""
-    one_scale: dict[str, Any] = {"symmetric": True}
-    overrides = {}
-    for node in graph.node:
-        for position, name in enumerate(node.input[:2]):
-            if name not in constants or constants[name].dtype != np.float32:
-                continue
-            shape, groups = constants[name].shape, attribute(node, "group", 1)
-            if node.op_type == "MatMul" and (position, len(shape)) != (1, 2):
-                overrides[name] = [one_scale]
-            elif node.op_type == "ConvTranspose" and position == 1 and groups > 1:
-                is_depthwise = shape[:2] == (groups, 1)
-                overrides[name] = [{"axis": 0} if is_depthwise else one_scale]
-    return overrides
-
-
-def _finished(model: ModelProto, copies: Mapping[str, str]) -> bytes:
-    """Removes the copies and whatever else is unused, and fixes the order of the rest."""
+def _finished(model: ModelProto) -> bytes:
+    """Removes whatever is unused, and fixes the order of the rest."""
     graph = model.graph
-    is_copy = {node.name for node in graph.node if node.op_type == "Identity"} & set(copies)
-    sources = {node.output[0]: node.input[0] for node in graph.node if node.name in is_copy}
-    set_nodes(graph, [node for node in graph.node if node.name not in is_copy])
-    for node in graph.node:
-        node.input[:] = [sources.get(name, name) for name in node.input]
+    used = {*_names(graph.output), *(name for node in graph.node for name in names_read(node))}
+    constants = sorted((t for t in graph.initializer if t.name in used), key=lambda t: t.name)
+    graph.ClearField("initializer")
+    graph.initializer.extend(constants)
     graph.ClearField("value_info")
-    graph.initializer.sort(key=lambda tensor: tensor.name)
-    # ONNX Runtime lists all of its own domains, in the order of a hash table.
-    domains = {"", *(node.domain for node in graph.node)}
-    opsets = sorted((each.domain, each.version) for each in model.opset_import)
-    model.ClearField("opset_import")
-    model.opset_import.extend(helper.make_opsetid(*each) for each in opsets if each[0] in domains)
     return bytes(model.SerializeToString())

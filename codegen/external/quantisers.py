@@ -1,52 +1,80 @@
-"""What the two formats' quantisers share: the samples, and the ranges that are found on them."""
+"""What each format's quantiser does: it calibrates once, and then writes and runs any mix."""
 
-import math
 import pickle
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from codegen.external.child import Dependency
-from codegen.external.runtimes import RUNTIMES
+from codegen.external.layers import Draft, Mix, Survey
+from codegen.external.runtimes import RUNTIMES, Results, consecutive_runs
 from codegen.ir import Array
+from codegen.passes.prepare.carry_state import StatePair
 
 FOR_ONNX = RUNTIMES["onnxruntime"]
 FOR_TFLITE = Dependency("ai-edge-quantizer", "ai_edge_quantizer", "quantize-tflite")
 
-# The significant bits of a rounded range. Eight hold a pixel's 255 exactly.
-_RANGE_BITS = 8
-# An end that passes a round number by this share of the last bit is not raised. Saturated values,
-# such as a sigmoid's 1, lie just there on one processor and just below on another.
-_RANGE_SLACK = 2**-8
+# Gives all of a model's outputs for all of its inputs, both as real values.
+Run = Callable[[Sequence[Array]], list[Array]]
 
 
-class ValueRange(NamedTuple):
-    """The least and the greatest value that a tensor took."""
+@dataclass(frozen=True)
+class Samples:
+    # Files for `read_samples`: all of the samples, and those that mixes are measured on.
+    every: Path
+    measured: Path
+    # If there is any, the samples are consecutive runs, and do not hold these inputs.
+    state: Sequence[StatePair] = ()
+    # The numbers of the samples that `Quantiser.examples` gives.
+    examples: frozenset[int] = frozenset()
 
-    low: float
-    high: float
 
-    @property
-    def width(self) -> float:
-        """What its integers must cover, which always includes 0. NaN counts as infinite."""
-        if math.isnan(self.low) or math.isnan(self.high):
-            return math.inf
-        return max(self.high, 0) - min(self.low, 0)
+class Quantiser(ABC):
+    def __init__(self, samples: Samples) -> None:
+        self._samples = samples
+        self._examples: list[Sequence[Array]] = []
+        self._latest: tuple[Mix, Draft] | None = None
 
-    @property
-    def gap(self) -> float:
-        """How far its values stay from 0."""
-        return max(self.low, -self.high, 0)
+    @abstractmethod
+    def survey(self) -> Survey: ...
 
-    def rounded(self) -> "ValueRange":
-        """Widened to round numbers, so that a processor's last bits do not reach the file."""
-        if not 0 < self.width < math.inf:
-            return self
-        unit = 2.0 ** (math.frexp(max(-self.low, self.high))[1] - _RANGE_BITS)
-        return ValueRange(
-            math.floor(self.low / unit + _RANGE_SLACK) * unit,
-            math.ceil(self.high / unit - _RANGE_SLACK) * unit,
-        )
+    def examples(self) -> list[Sequence[Array]]:
+        """A few of the samples, each with the state that the float model had by then."""
+        return self._examples
+
+    def draft(self, mix: Mix) -> Draft:
+        if not self._latest or self._latest[0] != mix:
+            self._latest = mix, self._write(mix)
+        return self._latest[1]
+
+    def outputs(self, mix: Mix, chosen: slice) -> Results:
+        """Those that are not state, for these of the measured samples."""
+        cases = islice(read_samples(self._samples.measured), chosen.start, chosen.stop, chosen.step)
+        feeding = {pair.output for pair in self._samples.state}
+        return [
+            [output for position, output in enumerate(outputs) if position not in feeding]
+            for _, outputs in self._runs(self._runner(self.draft(mix).content), cases)
+        ]
+
+    @abstractmethod
+    def _write(self, mix: Mix) -> Draft: ...
+
+    @abstractmethod
+    def _runner(self, content: bytes) -> Run: ...
+
+    def _runs(
+        self, run: Run, cases: Iterable[Sequence[Array]]
+    ) -> Iterator[tuple[Sequence[Array], list[Array]]]:
+        return consecutive_runs(run, cases, self._samples.state)
+
+    def _calibration_runs(self, run: Run) -> Iterator[tuple[Sequence[Array], list[Array]]]:
+        """The inputs of each sample's run, with their state, and what `run` gives for them."""
+        for number, (case, outputs) in enumerate(self._runs(run, read_samples(self._samples.every))):
+            if number in self._samples.examples:
+                self._examples.append(case)
+            yield case, outputs
 
 
 def read_samples(path: Path) -> Iterator[list[Array]]:

@@ -1,14 +1,16 @@
 """Quantises a .tflite model with ai-edge-quantizer, in the way that suits our kernels."""
 
 import re
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
-from codegen.external.float_layers import Role, SourceLayer, float_layers
-from codegen.external.quantisers import ValueRange, read_samples
+from codegen.external.layers import Bond, Draft, Mix, Precision, Role, SourceLayer, Survey, ValueRange
+from codegen.external.quantisers import Quantiser, Run, Samples
+from codegen.ir import Array, DType
+from codegen.ops.elementwise.quantize import quantize
 
 _KINDS = {
     Role.JOIN: "CONCATENATION DYNAMIC_UPDATE_SLICE PACK",
@@ -24,66 +26,153 @@ _KINDS = {
     Role.RECURRENT: "UNIDIRECTIONAL_SEQUENCE_LSTM",
 }
 _ROLES = {kind: role for role, kinds in _KINDS.items() for kind in kinds.split()}
+# Their results keep the input's scale, though they are more than a move or a cut.
+_KEEPING_SCALE = ("AVERAGE_POOL_2D", "MAX_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 
 
-def quantize_tflite(content: bytes, samples: Path, bits: int, float_inputs: bool) -> bytes:
-    """With `float_inputs`, the result takes floats and not integers."""
-    from ai_edge_litert.tools import flatbuffer_utils
-    from ai_edge_quantizer import calibrator, qtyping, quantizer, recipe_manager
-    from ai_edge_quantizer.utils import qsv_utils
+class TfliteQuantiser(Quantiser):
+    def __init__(self, content: bytes, float_inputs: bool, samples: Samples) -> None:
+        """With `float_inputs`, each draft takes floats and not integers."""
+        from ai_edge_litert.tools import flatbuffer_utils
 
-    model = flatbuffer_utils.convert_bytearray_to_object(bytearray(content))
-    _name_everything(model)
-    content = bytes(flatbuffer_utils.convert_object_to_bytearray(model))
-    (signature,) = model.signatureDefs
-    graph = model.subgraphs[signature.subgraphIndex]
-    keys = {end.tensorIndex: end.name.decode() for end in signature.inputs}
-    names = [keys[index] for index in graph.inputs]
-    kinds, recipe = qtyping.TFLOperationName, recipe_manager.RecipeManager()
-    recipe.add_static_config(".*", kinds.ALL_SUPPORTED, bits, 8)
-    # Its default, a moving average, would depend on the samples' order and clip the rare ones.
-    calibration = calibrator.Calibrator(
-        _without_handles_names(content), 1, qsv_update_func=qsv_utils.min_max_update
-    )
-    for sample in read_samples(samples):
-        feed = dict(zip(names, sample, strict=True))
-        calibration.calibrate({signature.signatureKey.decode(): [feed]}, recipe)
-    statistics = calibration.get_model_qsvs()
+        super().__init__(samples)
+        model = flatbuffer_utils.convert_bytearray_to_object(bytearray(content))
+        _name_everything(model)
+        self._content = bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+        self._float_inputs = float_inputs
+        (signature,) = model.signatureDefs
+        graph = model.subgraphs[signature.subgraphIndex]
+        inputs, outputs = (
+            [graph.tensors[index].name.decode() for index in ends]
+            for ends in (graph.inputs, graph.outputs)
+        )
+        self._input_keys, self._output_keys = (
+            [next(end.name.decode() for end in keyed if end.tensorIndex == index) for index in ends]
+            for ends, keyed in ((graph.inputs, signature.inputs), (graph.outputs, signature.outputs))
+        )
+        self._statistics = self._calibrated(signature.signatureKey.decode())
 
-    layers = list(_layers(model, graph))
-    inputs, outputs = (
-        {graph.tensors[index].name.decode() for index in ends}
-        for ends in (graph.inputs, graph.outputs)
-    )
-    computed = {name for layer in layers for name in layer.outputs}
-    ranges = {
-        name: ValueRange(float(np.min(found["min"])), float(np.max(found["max"])))
-        for name, found in statistics.items()
-        if found and (name in computed or name in inputs)
-    }
-    # The samples are the same on every machine, so the inputs' ranges need no rounding.
-    for name in computed & set(ranges):
-        for key, value in zip(("min", "max"), ranges[name].rounded(), strict=True):
-            statistics[name][key] = np.full_like(statistics[name][key], value)
+        layers = list(_layers(model, graph))
+        state = {inputs[pair.input]: outputs[pair.output] for pair in samples.state}
+        computed = {name for layer in layers for name in layer.outputs}
+        ranges = {
+            name: ValueRange(float(np.min(found["min"])), float(np.max(found["max"])))
+            for name, found in self._statistics.items()
+            if found and (name in computed or name in inputs)
+        }
+        # The samples are the same on every machine, so the inputs' ranges need no rounding.
+        ranges |= {name: ranges[name].rounded() for name in computed & set(ranges)}
+        self._survey = Survey(layers, inputs, outputs, state, ranges, [x.name for x in layers])
+        for name, own in (ranges | _state_ranges(self._survey)).items():
+            for key, value in zip(("min", "max"), own, strict=True):
+                self._statistics[name][key] = np.full_like(self._statistics[name][key], value)
 
-    floats = float_layers(layers, outputs, ranges, bits)
-    for name in sorted(layer.name for layer in floats):
-        # A recipe finds a layer by its outputs' names, each of which a semicolon follows.
-        scope = f"^{re.escape(name)};"
-        recipe.add_quantization_config(scope, kinds.ALL_SUPPORTED, None, "no_quantize")
-    # A recipe has one setting for all of the inputs, and one for all of the outputs.
-    if float_inputs or any(inputs.intersection(layer.inputs) for layer in floats):
-        recipe.add_quantization_config(".*", kinds.INPUT, None, "no_quantize")
-    if any(outputs.intersection(layer.outputs) for layer in floats):
-        recipe.add_quantization_config(".*", kinds.OUTPUT, None, "no_quantize")
-    result = quantizer.Quantizer(content, recipe.get_quantization_recipe()).quantize(
-        statistics, enable_progress_report=False
-    )
-    return bytes(result.quantized_model)
+    def survey(self) -> Survey:
+        return self._survey
+
+    def _calibrated(self, signature: str) -> dict[str, Any]:
+        from ai_edge_quantizer import calibrator, qtyping, recipe_manager
+        from ai_edge_quantizer.utils import qsv_utils
+
+        recipe = recipe_manager.RecipeManager()
+        recipe.add_static_config(".*", qtyping.TFLOperationName.ALL_SUPPORTED, 8, 8)
+        content = _without_handles_names(self._content)
+        # Its default, a moving average, would depend on the samples' order and clip the rare ones.
+        calibration = calibrator.Calibrator(content, 1, qsv_update_func=qsv_utils.min_max_update)
+        # The calibrator gives no outputs, so state comes from a second run of each sample.
+        run: Run = self._runner(content) if self._samples.state else lambda _: []
+        for case, _ in self._calibration_runs(run):
+            feed = dict(zip(self._input_keys, case, strict=True))
+            calibration.calibrate({signature: [feed]}, recipe)
+        return dict(calibration.get_model_qsvs())
+
+    def _write(self, mix: Mix) -> Draft:
+        from ai_edge_litert.tools import flatbuffer_utils
+        from ai_edge_quantizer import quantizer
+
+        content = self._content
+        if min(mix.values()) is not Precision.FLOAT:
+            result = quantizer.Quantizer(content, self._recipe(mix)).quantize(
+                deepcopy(self._statistics), enable_progress_report=False
+            )
+            content = bytes(result.quantized_model)
+        model = flatbuffer_utils.convert_bytearray_to_object(bytearray(content))
+        graph = model.subgraphs[model.signatureDefs[0].subgraphIndex]
+        names = (_layer_name(graph, op) for op in graph.operators)
+        return Draft(content, [name if name in mix else None for name in names])
+
+    def _recipe(self, mix: Mix) -> Any:
+        from ai_edge_quantizer import qtyping, recipe_manager
+
+        survey, kinds = self._survey, qtyping.TFLOperationName
+        recipe, least = recipe_manager.RecipeManager(), min(mix.values())
+
+        def add(scope: str, kind: Any, precision: Precision) -> None:
+            if precision is Precision.FLOAT:
+                recipe.add_quantization_config(scope, kind, None, "no_quantize")
+            else:
+                recipe.add_static_config(scope, kind, int(precision), 8)
+
+        add(".*", kinds.ALL_SUPPORTED, least)
+        for layer in survey.layers:
+            if layer.outputs and mix[layer.name] is not least:
+                # A recipe finds a layer by its outputs' names, each of which a semicolon follows.
+                add(f"^{re.escape(layer.name)};", kinds.ALL_SUPPORTED, mix[layer.name])
+        # A recipe has one setting for all of the inputs, and one for all of the outputs.
+        first = [mix[x.name] for name in survey.inputs for x in survey.readers[name] if x.outputs]
+        last = [mix[survey.writers[name].name] for name in survey.outputs if name in survey.writers]
+        first += [Precision.FLOAT] * self._float_inputs
+        if survey.state:
+            first = last = first + last
+        add(".*", kinds.INPUT, max(first, default=least))
+        add(".*", kinds.OUTPUT, max(last, default=least))
+        return recipe.get_quantization_recipe()
+
+    def _runner(self, content: bytes) -> Run:
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+        kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        interpreter = Interpreter(model_content=content, experimental_op_resolver_type=kernels)
+        runner = interpreter.get_signature_runner()
+        inputs, outputs = runner.get_input_details(), runner.get_output_details()
+
+        def run(case: Sequence[Array]) -> list[Array]:
+            pairs = zip(self._input_keys, case, strict=True)
+            found = runner(**{key: _stored(values, inputs[key]) for key, values in pairs})
+            return [_real(found[key], outputs[key]) for key in self._output_keys]
+
+        return run
+
+
+def _stored(real: Array, details: Mapping[str, Any]) -> Array:
+    (scale, zero_point), dtype = details["quantization"], DType(np.dtype(details["dtype"]).name)
+    return quantize(real, scale, zero_point, dtype) if scale else real
+
+
+def _real(stored: Array, details: Mapping[str, Any]) -> Array:
+    scale, zero_point = details["quantization"]
+    return (stored.astype(np.float32) - zero_point) * np.float32(scale) if scale else stored
+
+
+def _state_ranges(survey: Survey) -> dict[str, ValueRange]:
+    """One range for both ends of each state, and for the tensors that its output is moved from."""
+    found = {}
+    for fed, feeding in survey.state.items():
+        names, name = [fed, feeding], feeding
+        while (layer := survey.writers.get(name)) and layer.bond is Bond.MOVES and layer.inputs:
+            names.append(name := layer.inputs[0])
+        if all(name in survey.ranges for name in names):
+            lows, highs = zip(*(survey.ranges[name] for name in names), strict=True)
+            found |= dict.fromkeys(names, ValueRange(min(lows), max(highs)).rounded())
+    return found
+
+
+def _layer_name(graph: Any, op: Any) -> str:
+    """After its outputs, as a recipe knows it."""
+    return ";".join(graph.tensors[index].name.decode() for index in op.outputs)
 
 
 def _layers(model: Any, graph: Any) -> Iterator[SourceLayer]:
-    """Each is named after its outputs, as a recipe knows it."""
     from ai_edge_litert import schema_py_generated as schema
     from ai_edge_litert.tools import flatbuffer_utils
 
@@ -95,18 +184,23 @@ def _layers(model: Any, graph: Any) -> Iterator[SourceLayer]:
         data = model.buffers[tensor.buffer].data
         return b"" if data is None else bytes(data)
 
-    for op in graph.operators:
+    for position, op in enumerate(graph.operators):
         kind, inputs = flatbuffer_utils.opcode_to_name(model, op.opcodeIndex), floats(op.inputs)
         role = _ROLES.get(kind, Role.OTHER)
         constants = [np.frombuffer(data, np.float32) for data in map(stored, inputs) if data]
         if kind == "DIV" and inputs and stored(inputs[-1]):
             role, constants = Role.PRODUCT, [np.reciprocal(constants[-1])]
+        computed = tuple(tensor.name.decode() for tensor in inputs if not stored(tensor))
+        outputs = tuple(tensor.name.decode() for tensor in floats(op.outputs))
+        moves = role in (Role.CUT, Role.MOVE) or kind in _KEEPING_SCALE
         yield SourceLayer(
-            ";".join(graph.tensors[index].name.decode() for index in op.outputs),
+            _layer_name(graph, op) or f"{kind} {position}",
             role,
-            tuple(tensor.name.decode() for tensor in inputs if not stored(tensor)),
-            tuple(tensor.name.decode() for tensor in floats(op.outputs)),
-            tuple(constants),
+            computed,
+            outputs,
+            tuple(constants) if computed and role not in (Role.WEIGHTED, Role.RECURRENT) else (),
+            can_be_integer=bool(inputs and outputs) and role is not Role.RECURRENT,
+            bond=Bond.MOVES if moves else None,
         )
 
 
