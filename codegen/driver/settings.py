@@ -6,11 +6,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypedDict, TypeVar
 
+import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    StrictFloat,
     StrictInt,
     ValidationError,
 )
@@ -21,12 +24,14 @@ from codegen.ir import Rounding, Shape
 from codegen.support.errors import Refusal, describe_faults
 from codegen.support.names import checked_name, default_name
 from codegen.target import load_target, parse_size
-from codegen.target.options import Arena, Goal, Options, Package, Weights
+from codegen.target.options import Arena, Goal, Options, Package, Stream, Weights
 
 File = str | PathLike[str]
 
 _T = TypeVar("_T")
 _Word = Annotated[_T, BeforeValidator(lambda v: v.lower() if isinstance(v, str) else v)]
+# As text, True is no number. As it stands, it would be taken for 1.
+_Whole = Annotated[int, BeforeValidator(str)]
 _Several = Annotated[
     tuple[_T, ...], BeforeValidator(lambda v: [v] if isinstance(v, str | Path) else v)
 ]
@@ -45,7 +50,12 @@ class Keywords(TypedDict, total=False):
     rounding: Literal["tflm", "litert", "onnx"]
     signature: str
     input_shape: Mapping[str, Sequence[int] | str]
+    fix_input: Mapping[str, ArrayLike] | Sequence[str]
+    outputs: Sequence[str] | str
     state: Mapping[str, str] | Sequence[str]
+    stream: int
+    stream_axis: int
+    stream_rate: float | str
     integer_io: bool
     channels_last: bool
     plugin: Sequence[File]
@@ -116,6 +126,41 @@ def least_accuracy(given: object) -> float | None:
     return share
 
 
+def _fixed_inputs(given: object) -> object:
+    """A table of values, or texts such as `sr=16000`, as a table of flat lists of numbers."""
+    texts = [given] if isinstance(given, str) else given
+    if isinstance(texts, list | tuple):
+        pairs = [str(text).rpartition("=")[::2] for text in texts]
+    elif isinstance(given, Mapping):
+        pairs = list(given.items())
+    else:
+        return given
+    values: dict[str, tuple[float, ...]] = {}
+    for name, value in pairs:
+        name, numbers = str(name).strip(), _numbers(value)
+        if not (name and numbers):
+            raise Refusal(
+                f"--fix-input {name}{'=' * bool(name)}{value} is not an input and its value. "
+                "Write it as in sr=16000, flag=true or size=1,96,96."
+            )
+        if values.setdefault(name, numbers) != numbers:
+            raise Refusal(f"--fix-input names the input {name!a} twice. Give it one value.")
+    return values
+
+
+def _numbers(value: Any) -> tuple[float, ...]:
+    """Empty unless all are numbers or truth values. Whole numbers stay exact."""
+    try:
+        if isinstance(value, str):
+            words = re.sub(r"[][()]", "", value).lower().split(",")
+        else:
+            words = [str(number).lower() for number in np.ravel(value).tolist()]
+        words = [{"true": "1", "false": "0"}.get(word.strip(), word) for word in words]
+        return tuple(int(w) if re.fullmatch(r"\s*[-+]?\d{1,20}\s*", w) else float(w) for w in words)
+    except ValueError:
+        return ()
+
+
 def _state_pairs(given: object) -> object:
     """A table of names is taken as it is. Texts such as `h=next_h` are made into one."""
     texts = [given] if isinstance(given, str) else given
@@ -144,7 +189,12 @@ class Settings(_Checked):
     rounding: _Word[Rounding | None] = None
     signature: str | None = None
     input_shape: dict[str, tuple[int, ...] | str] = {}
+    fix_input: Annotated[dict[str, tuple[int | float, ...]], BeforeValidator(_fixed_inputs)] = {}
+    outputs: Annotated[tuple[str, ...], BeforeValidator(_names)] = ()
     state: Annotated[dict[str, str], BeforeValidator(_state_pairs)] = {}
+    stream: _Whole | None = None
+    stream_axis: _Whole | None = None
+    stream_rate: StrictInt | StrictFloat | str | None = None
     integer_io: bool = False
     channels_last: bool = False
     plugin: _Several[Path] = ()
@@ -161,8 +211,35 @@ class Settings(_Checked):
 
     def for_baseline(self) -> "Settings":
         """What decides a model's ends and its meaning, on the host's own kernels."""
-        kept = {"signature", "input_shape", "state", "channels_last", "plugin", "rounding"}
+        kept = {
+            "signature",
+            "input_shape",
+            "fix_input",
+            "outputs",
+            "state",
+            "channels_last",
+            "plugin",
+            "rounding",
+        }
+        # Under --state a sample is a run, and so a hop. Otherwise it is a whole window.
+        kept |= {"stream", "stream_axis"} if self.state else set()
         return Settings.of(self.model_dump(include=kept))
+
+    def _stream(self) -> Stream | None:
+        if self.stream is None:
+            if (self.stream_axis, self.stream_rate) != (None, None):
+                option = "--stream-rate" if self.stream_axis is None else "--stream-axis"
+                raise Refusal(f"{option} describes a stream. Give its hop too, as in --stream 1.")
+            return None
+        if self.stream < 1:
+            raise Refusal(f"--stream {self.stream} is not a count. Give a whole number from 1 up.")
+        if self.input_rows:
+            raise Refusal(
+                "--stream does not work with --input-rows, since a run then takes only a hop of "
+                "input 0. Leave one of them out."
+            )
+        rate = None if self.stream_rate is None else _rate(str(self.stream_rate))
+        return Stream(self.stream, 1 if self.stream_axis is None else self.stream_axis, rate)
 
     def options(self, model: Path) -> Options:
         if self.weights is Weights.SEPARATE and (self.plugin or self.self_test):
@@ -184,7 +261,10 @@ class Settings(_Checked):
             goal=self.optimize,
             ram=None if self.ram is None else _ram_size(str(self.ram)),
             input_shapes={name: _shape(name, sizes) for name, sizes in self.input_shape.items()},
+            fixed_inputs=self.fix_input,
+            outputs=self.outputs,
             state=self.state,
+            stream=self._stream(),
             integer_io=self.integer_io,
             channels_last=self.channels_last,
             arena=self.arena,
@@ -201,6 +281,13 @@ def _cycles(text: str) -> int:
     if not re.fullmatch(r"[1-9]\d{0,17}|[1-9]\d{0,2}([,_]\d{3}){1,5}", text.strip()):
         raise Refusal(f"--step-cycles {text} is not a count. Write it as in 120000.")
     return int(text.replace(",", ""))
+
+
+def _rate(text: str) -> float:
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d{1,20})?) *(k?)(?:hz)?", text.strip().lower())
+    if not found or not float(found[1]):
+        raise Refusal(f"--stream-rate {text} is not a rate. Write it as in 50 or 16kHz.")
+    return float(found[1] + "e3" * len(found[2]))
 
 
 def _ram_size(text: str) -> int:

@@ -20,6 +20,7 @@ from codegen.ir import Array, DType, Graph
 from codegen.kernels.choice import Candidate
 from codegen.kernels.code_size import c_bytes
 from codegen.kernels.registry import PLUGIN, builtin_backends
+from codegen.passes.rows.streaming import Streamed
 from codegen.plan.memory.alignment import aligned_only_memories
 from codegen.plan.memory.constants import bytes_read, share_out
 from codegen.plan.rows import row_count
@@ -46,6 +47,7 @@ class ConstantArray:
     dtype: DType
     values: Array
     model_bytes: int
+    alignment: int
 
 
 def constant_arrays(buffers: Iterable[Buffer], prefix: str) -> Mapping[Buffer, ConstantArray]:
@@ -56,8 +58,10 @@ def constant_arrays(buffers: Iterable[Buffer], prefix: str) -> Mapping[Buffer, C
         if buffer.constant is not None:
             values, model_bytes = scalars(buffer.constant.data), buffer.constant.model_bytes
             dtype = DType(values.dtype.name)
-            array = ConstantArray(f"{prefix}_{buffer.name}", dtype, values, model_bytes)
-            arrays[buffer] = distinct.setdefault((dtype, values.tobytes(), model_bytes), array)
+            alignment = buffer.constant.alignment
+            array = ConstantArray(f"{prefix}_{buffer.name}", dtype, values, model_bytes, alignment)
+            key = (dtype, values.tobytes(), model_bytes, alignment)
+            arrays[buffer] = distinct.setdefault(key, array)
     return arrays
 
 
@@ -116,7 +120,7 @@ def _digest(text: str) -> str:
 
 
 def render_sources(
-    graph: Graph, plan: Plan, options: Options
+    graph: Graph, plan: Plan, options: Options, stream: Streamed | None = None
 ) -> tuple[dict[str, str], Blob | None, int]:
     """Each file's name and text, the blob if the weights are separate, and the code's bytes."""
     name, schedule, known = options.name, plan.schedule, builtin_backends(options.target)
@@ -131,7 +135,8 @@ def render_sources(
     state = [buffer for buffer in schedule.buffers if buffer.initial]
     members = ((buffer.name, array.values) for buffer, array in constants.items())
     numbers = (*_scalings(graph), *functions.numbers.items())
-    layout = BlobLayout.of((*numbers, *members)) if is_separate else None
+    aligned = [buffer.name for buffer, array in constants.items() if array.alignment > 1]
+    layout = BlobLayout.of((*numbers, *members), aligned) if is_separate else None
     calls_vendor = any(s.backend in known and known[s.backend].library for s in plan.all_steps)
     context = {
         "layout": layout,
@@ -142,8 +147,10 @@ def render_sources(
         "stamp": _STAMP,
         "code_stamp": _CODE_STAMP,
         "state": state,
+        "stream": stream,
         "borrows": options.arena is Arena.CALLER,
         "alignment": max(options.target.ram.alignment, *(t.size for t in scope.types.values())),
+        "vector_alignment": helpers.alignment,
         "aligned_only": aligned_only_memories(plan, options.target),
         "keys": {
             "input": accessor_keys("input", [tensor.key for tensor in graph.inputs]),

@@ -18,8 +18,9 @@ from codegen.report.model import (
     layers_without_code,
     macs,
     milliseconds,
+    output_reports,
     step_identity,
-    tensor_report,
+    stream_report,
 )
 
 _MODELLED = "Cycles are from a model of the core and its memories, and not from silicon."
@@ -28,8 +29,12 @@ _MODELLED = "Cycles are from a model of the core and its memories, and not from 
 def run_report(build: Build, runs: Sequence[Sequence[Array]]) -> Report:
     *earlier, last = (
         [
-            {**tensor_report(tensor), "values": list(map(json_number, scalars(values).tolist()))}
-            for tensor, values in zip(build.graph.outputs, outputs, strict=True)
+            {
+                **end,
+                "shape": list(values.shape),
+                "values": list(map(json_number, scalars(values).tolist())),
+            }
+            for end, values in zip(output_reports(build.graph), outputs, strict=True)
         ]
         for outputs in runs
     )
@@ -95,8 +100,27 @@ def bench_report(build: Build, result: Benchmark) -> Report:
         "flash_bytes": result.flash_bytes,
         "ram_bytes": result.static_ram_bytes,
         "stack_bytes": result.stack_bytes,
+        **stream_report(build.analysis),
+        **_per_second(build, result),
         "layers": layers,
     }
+
+
+def _per_second(build: Build, result: Benchmark) -> Report:
+    """What a second of input costs, if the user has given the stream's rate."""
+    stream = build.options.stream
+    if not (stream and stream.rate):
+        return {}
+    runs = stream.rate / stream.hop
+    spent: Report = {
+        "runs": runs,
+        "instructions": round(runs * result.instructions),
+        "cycles": None,
+    }
+    if isinstance(result.time, Time):
+        spent["cycles"] = cycles = round(runs * result.time.cycles)
+        spent |= milliseconds(build.options.target, cycles)
+    return {"per_second": spent}
 
 
 def heading(build: Build) -> Report:

@@ -34,6 +34,16 @@ class Package(StrEnum):
 
 
 @dataclass(frozen=True)
+class Stream:
+    """Input 0 is a window that slides along `axis`, by `hop` positions in each run."""
+
+    hop: int
+    axis: int = 1
+    # Positions of that axis in a second, if the user has said.
+    rate: float | None = None
+
+
+@dataclass(frozen=True)
 class Options:
     name: str
     target: Target
@@ -52,8 +62,13 @@ class Options:
     # The most static RAM, over all memories.
     ram: int | None = None
     input_shapes: Mapping[str, Shape] = field(default_factory=dict)
+    # By name: each input that becomes a constant, with one value for all of it or one for each.
+    fixed_inputs: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    # The names of the tensors at which the model ends, if not at its own outputs.
+    outputs: tuple[str, ...] = ()
     # By name: each input that becomes state, with the output that is its next value.
     state: Mapping[str, str] = field(default_factory=dict)
+    stream: Stream | None = None
     integer_io: bool = False
     channels_last: bool = False
     arena: Arena = Arena.STATIC
@@ -72,4 +87,4 @@ class Options:
         target = self.target.model_copy(update={"memories": memories})
         goal = self.goal if self.ram is None else Goal.RAM
         whole = replace(self, ram=None, arena=Arena.STATIC, input_rows=False, step_cycles=None)
-        return replace(whole, target=target, keep_io=keep_io, goal=goal)
+        return replace(whole, target=target, keep_io=keep_io, goal=goal, stream=None)
