@@ -147,13 +147,20 @@ def evaluate_command(model: Model, **arguments: Any) -> Outcome:
 @click.option(
     "--activations",
     type=click.Choice(get_args(Activations), case_sensitive=False),
-    help="Weights are int8 with either.  [default: int8]",
+    help="The narrowest that layers get. Weights are int8 with either.  [default: int8]",
 )
+@click.option(
+    "--max-error",
+    metavar="SHARE",
+    help="How far the outputs may be from the float model's.  [default: 10%]",
+)
+@click.option("--keep-float", multiple=True, metavar="LAYER", help="Leave this layer in float.")
+@click.option("--int16", multiple=True, metavar="LAYER", help="Give this layer int16 activations.")
 def quantize_command(model: Model, **arguments: Any) -> Outcome:
     """Write a float model as an integer one of the same format, calibrated on DATA.
 
-    DATA is as for `evaluate`, and needs no labels. This calls ONNX Runtime's quantiser or
-    ai-edge-quantizer, and prints the layers that lose most.
+    It is the cheapest mix of int8, int16 and float layers that was found within --max-error, or
+    within a point of the float model's accuracy if DATA has labels. DATA is as for `evaluate`.
     """
     return Outcome(model.quantize(**those_given(arguments)), accuracy_text.show_quantization)
 

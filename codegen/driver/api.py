@@ -20,6 +20,7 @@ from codegen.driver.settings import (
     Keywords,
     Settings,
     least_accuracy,
+    share_of,
 )
 from codegen.emit.build import Build, build
 from codegen.emit.outputs import OutputFile, OutputFolder, write_folders
@@ -58,6 +59,8 @@ Data = File | Mapping[str, ArrayLike]
 Cases = Iterable[Sequence[ArrayLike]]
 Runtime = Literal["tflm", "litert", "onnxruntime"]
 Activations = Literal["int8", "int16"]
+# One layer's name, or several.
+Layers = str | Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -179,10 +182,14 @@ class Model:
         data: Data,
         output: File,
         activations: Activations = "int8",
+        *,
+        max_error: float | str | None = None,
+        keep_float: Layers = (),
+        int16: Layers = (),
         **reading: Unpack[DataKeywords],
     ) -> Report:
         """Writes the quantised model, and returns what `lite2c quantize --json` prints."""
-        from codegen.driver.quantization import QuantizeJob
+        from codegen.driver.quantization.job import QuantizeJob
 
         if self._settings.channels_last:
             raise Refusal(
@@ -194,8 +201,10 @@ class Model:
         inputs = (*self.files_read, *data_files(data))
         written = OutputFile(Path(output), inputs, (".onnx", ".tflite"))
         source = self._rewritten(takes_branches=True)
-        job = QuantizeJob(source._file, written, activations, source._as_filed)
-        return job.run(_dataset(data, source._file.graph, reading))
+        limit = share_of(max_error, "The largest error", "10%")
+        named = ([names] if isinstance(names, str) else names for names in (keep_float, int16))
+        job = QuantizeJob(source._file, written, source._as_filed, activations, limit, *named)
+        return job.run(_dataset(data, job.graph, reading))
 
     def bench(self) -> Report:
         """What `lite2c bench --json` prints."""
@@ -352,11 +361,23 @@ def quantize(
     data: Data,
     output: File,
     activations: Activations = "int8",
+    *,
+    max_error: float | str | None = None,
+    keep_float: Layers = (),
+    int16: Layers = (),
     **options: Unpack[_ModelAndData],
 ) -> Report:
     """Writes an integer model of the same format to `output`, calibrated on `data`."""
     loaded, reading = _loaded(model, options)
-    return loaded.quantize(data, output, activations, **reading)
+    return loaded.quantize(
+        data,
+        output,
+        activations,
+        max_error=max_error,
+        keep_float=keep_float,
+        int16=int16,
+        **reading,
+    )
 
 
 def _loaded(model: File, options: Mapping[str, Any]) -> tuple[Model, dict[str, Any]]:

@@ -115,15 +115,20 @@ class DataSettings(_Checked):
         return FileHints(self.values, self.pixel_range)
 
 
-def least_accuracy(given: object) -> float | None:
+def share_of(given: object, meaning: str, example: str) -> float | None:
     """A share such as 0.9, or a percentage with its sign."""
     if given is None:
         return None
-    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(%?)", str(given).strip().replace(",", "."))
+    text = f"{given:.20f}" if isinstance(given, float) else str(given).strip().replace(",", ".")
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(%?)", text)
     share = float(found[1] + "e-2" * len(found[2])) if found else None
     if share is None or share > 1:
-        raise Refusal(f"The least accuracy cannot be {given}. Write it from 0 to 1, or as in 90%.")
+        raise Refusal(f"{meaning} cannot be {given}. Write it from 0 to 1, or as in {example}.")
     return share
+
+
+def least_accuracy(given: object) -> float | None:
+    return share_of(given, "The least accuracy", "90%")
 
 
 def _fixed_inputs(given: object) -> object:

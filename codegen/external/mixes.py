@@ -11,7 +11,10 @@ class Mixer:
 
     def __init__(self, survey: Survey, least: Precision, by_hand: Mix) -> None:
         self.survey, self.least = survey, least
-        ruled_out = {*float_layers(survey, least), *(x for x in survey.layers if not x.can_be_integer)}
+        ruled_out = {
+            *float_layers(survey, least),
+            *(x for x in survey.layers if not x.can_be_integer),
+        }
         named = {layer.name: layer for layer in survey.layers}
         self.by_hand = {
             part.name: precision
@@ -46,14 +49,18 @@ class Mixer:
 
     def alone(self, chosen: Mix) -> Mix:
         """With only these free layers in integers, to measure what they lose."""
-        return self._spread(dict.fromkeys((*self.free, *self._fixed), Precision.FLOAT) | dict(chosen))
+        return self._spread(
+            dict.fromkeys((*self.free, *self._fixed), Precision.FLOAT) | dict(chosen)
+        )
 
     def _spread(self, given: Mix) -> dict[str, Precision]:
         mix = {name: given[leader] for name, leader in self.leaders.items() if leader in given}
         # What is left only moves the model's inputs, as finely as its readers need them.
         for layer in reversed(self.survey.layers):
             if layer.name not in mix:
-                readers = (mix[reader.name] for reader in self.survey.after(layer) if reader.outputs)
+                readers = (
+                    mix[reader.name] for reader in self.survey.after(layer) if reader.outputs
+                )
                 mix[layer.name] = max(readers, default=max(given.values(), default=self.least))
         return mix
 

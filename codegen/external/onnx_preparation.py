@@ -132,7 +132,9 @@ def _folded(model: ModelProto) -> ModelProto:
 def _domains(graph: GraphProto) -> Iterator[str]:
     for node in graph.node:
         yield node.domain
-        yield from (own for each in node.attribute if each.HasField("g") for own in _domains(each.g))
+        yield from (
+            own for each in node.attribute if each.HasField("g") for own in _domains(each.g)
+        )
 
 
 class Constants:

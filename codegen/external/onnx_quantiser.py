@@ -8,9 +8,18 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, helper
+from onnx import GraphProto, ModelProto, NodeProto
 
-from codegen.external.layers import Bond, Draft, Mix, Precision, Role, SourceLayer, Survey, ValueRange
+from codegen.external.layers import (
+    Bond,
+    Draft,
+    Mix,
+    Precision,
+    Role,
+    SourceLayer,
+    Survey,
+    ValueRange,
+)
 from codegen.external.onnx_preparation import (
     INT16_OPSET,
     Constants,
@@ -67,7 +76,9 @@ class OnnxQuantiser(Quantiser):
         state = {inputs[pair.input]: outputs[pair.output] for pair in samples.state}
         ranges |= {name: ranges[name].rounded() for name in state if name in ranges}
         found = origins(original.graph, model.graph)
-        aliases = {node.name: own for node, own in zip(original.graph.node, found, strict=True) if own}
+        aliases = {
+            node.name: own for node, own in zip(original.graph.node, found, strict=True) if own
+        }
         self._survey = Survey(layers, inputs, outputs, state, ranges, found, aliases)
 
     def survey(self) -> Survey:
@@ -138,13 +149,20 @@ def _layers(graph: GraphProto, floats: Collection[str]) -> Iterator[SourceLayer]
         if node.op_type in ("Shape", "Size") or static.issuperset(names_read(node)):
             static.update(node.output)
             layer = replace(layer, can_be_integer=False)
-        elif node.op_type in _BY_VALUE.split() and layer.outputs and has_numbers and len(sources) == 1:
+        elif (
+            node.op_type in _BY_VALUE.split()
+            and layer.outputs
+            and has_numbers
+            and len(sources) == 1
+        ):
             bond = Bond.CLAMPS if layer.role is Role.CLAMP else None
             if any(name in arguments for name in layer.inputs):
                 bond = Bond.CONTINUES
             if bond is not Bond.CLAMPS:
                 arguments[layer.outputs[0]] = sources.pop()
-            layer = replace(layer, can_be_integer=True, bond=bond, is_function=bond is not Bond.CLAMPS)
+            layer = replace(
+                layer, can_be_integer=True, bond=bond, is_function=bond is not Bond.CLAMPS
+            )
         yield layer
 
 

@@ -110,7 +110,9 @@ class _Writer:
             self._round_constants(node, layer, precision)
         results = []
         for position, name in enumerate(node.output):
-            if name not in layer.outputs or not (self._readers[name] or name in self._survey.outputs):
+            if name not in layer.outputs or not (
+                self._readers[name] or name in self._survey.outputs
+            ):
                 continue
             if self._is_inner(name, layer):
                 self._inner.add(name)

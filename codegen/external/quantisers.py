@@ -2,14 +2,14 @@
 
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from codegen.external.child import Dependency
 from codegen.external.layers import Draft, Mix, Survey
-from codegen.external.runtimes import RUNTIMES, Results, consecutive_runs
+from codegen.external.runtimes import RUNTIMES, Results, consecutive_runs, in_turn
 from codegen.ir import Array
 from codegen.passes.prepare.carry_state import StatePair
 
@@ -52,11 +52,7 @@ class Quantiser(ABC):
     def outputs(self, mix: Mix, chosen: slice) -> Results:
         """Those that are not state, for these of the measured samples."""
         cases = islice(read_samples(self._samples.measured), chosen.start, chosen.stop, chosen.step)
-        feeding = {pair.output for pair in self._samples.state}
-        return [
-            [output for position, output in enumerate(outputs) if position not in feeding]
-            for _, outputs in self._runs(self._runner(self.draft(mix).content), cases)
-        ]
+        return in_turn(self._runner(self.draft(mix).content), cases, self._samples.state)
 
     @abstractmethod
     def _write(self, mix: Mix) -> Draft: ...
@@ -64,14 +60,10 @@ class Quantiser(ABC):
     @abstractmethod
     def _runner(self, content: bytes) -> Run: ...
 
-    def _runs(
-        self, run: Run, cases: Iterable[Sequence[Array]]
-    ) -> Iterator[tuple[Sequence[Array], list[Array]]]:
-        return consecutive_runs(run, cases, self._samples.state)
-
     def _calibration_runs(self, run: Run) -> Iterator[tuple[Sequence[Array], list[Array]]]:
         """The inputs of each sample's run, with their state, and what `run` gives for them."""
-        for number, (case, outputs) in enumerate(self._runs(run, read_samples(self._samples.every))):
+        runs = consecutive_runs(run, read_samples(self._samples.every), self._samples.state)
+        for number, (case, outputs) in enumerate(runs):
             if number in self._samples.examples:
                 self._examples.append(case)
             yield case, outputs

@@ -1,6 +1,6 @@
 """The runtimes that `verify --against` and the tests compare with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,17 +23,31 @@ Results = list[list[Array]]
 _ARENA_BYTES = 256 * 2**20
 
 
-def _in_turn(
-    run: Callable[[Sequence[Array]], list[Array]], cases: Cases, state: Sequence[StatePair]
-) -> Results:
-    """Feeds a runtime the state that it gave itself. The cases and the results leave state out."""
-    values, feeding = [pair.initial for pair in state], {pair.output for pair in state}
-    results = []
+def consecutive_runs(
+    run: Callable[[Sequence[Array]], list[Array]],
+    cases: Iterable[Sequence[Array]],
+    state: Sequence[StatePair],
+) -> Iterator[tuple[Sequence[Array], list[Array]]]:
+    """Feeds a runtime the state that it gave itself, and yields each run's inputs and outputs."""
+    values = [pair.initial for pair in state]
     for case in cases:
-        outputs = run(_with_state(case, state, values))
+        inputs = _with_state(case, state, values)
+        outputs = run(inputs)
         values = [pair.next_input(outputs[pair.output]) for pair in state]
-        results.append([output for at, output in enumerate(outputs) if at not in feeding])
-    return results
+        yield inputs, outputs
+
+
+def in_turn(
+    run: Callable[[Sequence[Array]], list[Array]],
+    cases: Iterable[Sequence[Array]],
+    state: Sequence[StatePair],
+) -> Results:
+    """The same, for only the outputs that are not state."""
+    feeding = {pair.output for pair in state}
+    return [
+        [output for at, output in enumerate(outputs) if at not in feeding]
+        for _, outputs in consecutive_runs(run, cases, state)
+    ]
 
 
 def _with_state(
@@ -59,7 +73,7 @@ def run_tflm(
         interpreter.invoke()
         return [np.array(interpreter.GetTensor(i, 0)["tensor_data"]) for i in tensor_ids]
 
-    return _in_turn(run, cases, state)
+    return in_turn(run, cases, state)
 
 
 def run_litert(
@@ -79,7 +93,7 @@ def run_litert(
         interpreter.invoke()
         return [np.array(interpreter.get_tensor(i)) for i in tensor_ids]
 
-    return _in_turn(run, cases, state)
+    return in_turn(run, cases, state)
 
 
 def run_litert_signature(
@@ -96,7 +110,7 @@ def run_litert_signature(
         found = runner(**dict(zip(inputs, case, strict=True)))
         return [np.array(found[key]) for key in outputs]
 
-    return _in_turn(run, cases, state)
+    return in_turn(run, cases, state)
 
 
 def _litert(content: bytes) -> Any:
@@ -133,4 +147,4 @@ def run_onnxruntime(path: Path, cases: Cases, state: Sequence[StatePair] = ()) -
         }
         return list(session.run(None, fed))
 
-    return _in_turn(run, cases, state)
+    return in_turn(run, cases, state)

@@ -7,7 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from codegen.external.layers import Bond, Draft, Mix, Precision, Role, SourceLayer, Survey, ValueRange
+from codegen.external.layers import (
+    Bond,
+    Draft,
+    Mix,
+    Precision,
+    Role,
+    SourceLayer,
+    Survey,
+    ValueRange,
+)
 from codegen.external.quantisers import Quantiser, Run, Samples
 from codegen.ir import Array, DType
 from codegen.ops.elementwise.quantize import quantize
@@ -48,7 +57,10 @@ class TfliteQuantiser(Quantiser):
         )
         self._input_keys, self._output_keys = (
             [next(end.name.decode() for end in keyed if end.tensorIndex == index) for index in ends]
-            for ends, keyed in ((graph.inputs, signature.inputs), (graph.outputs, signature.outputs))
+            for ends, keyed in (
+                (graph.inputs, signature.inputs),
+                (graph.outputs, signature.outputs),
+            )
         )
         self._statistics = self._calibrated(signature.signatureKey.decode())
 

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from codegen.emit.build import Build
 from codegen.harness.accuracy.evaluate import Evaluation, Score
+from codegen.harness.accuracy.limits import Judge, Measurement
 from codegen.harness.accuracy.losses import Loss, PartErrors
 from codegen.harness.accuracy.scores import Error, OutputError
 from codegen.harness.inputs.datasets import Dataset
 from codegen.harness.verify.against import Verdict
-from codegen.ir import DType
+from codegen.ir import DType, Op
 from codegen.ops import operator_of
 from codegen.plan.analysis import Analysis
 from codegen.report.model import FORMAT, Report, output_reports, tensor_report
@@ -62,6 +64,40 @@ def quantize_report(
             and op.kind not in ("DEQUANTIZE", "ASSIGN_VARIABLE")
             and not operator_of(op).is_view
         ],
+    }
+
+
+class WideLayer(NamedTuple):
+    """A layer that `quantize` kept wider than it could have."""
+
+    op: Op
+    type: str
+    # "error" if the search chose that, and "hand" if the user did.
+    reason: str
+    cycles: int
+
+
+def limit_report(
+    judge: Judge, found: Measurement, wide: Sequence[WideLayer], cycles: Sequence[int]
+) -> Report:
+    """`cycles` are of the result, of the narrowest mix and of the float model."""
+    before = judge.accuracy
+    return {
+        "max_error": judge.max_error,
+        "error": json_number(found.error),
+        "float_accuracy": before,
+        "accuracy": before and before - (found.lost - found.gained) / found.answers,
+        "wide_layers": [
+            {
+                "name": layer.op.label,
+                "op": layer.op.kind,
+                "type": layer.type,
+                "reason": layer.reason,
+                "estimated_cycles": layer.cycles,
+            }
+            for layer in wide
+        ],
+        **dict(zip(("estimated_cycles", "narrowest_cycles", "float_cycles"), cycles, strict=True)),
     }
 
 

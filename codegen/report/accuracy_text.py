@@ -52,9 +52,7 @@ def show_quantization(report: Report) -> None:
             for row in sorted(report["differences"], key=lambda row: -row["error"])[:_ROWS]
         ),
     )
-    if report["float_layers"]:
-        names = (f"{layer['name']} ({layer['op']})" for layer in report["float_layers"])
-        say(f"Still in float: {', '.join(names)}.", "yellow")
+    _show_mix(report)
     for role in ("input", "output"):
         for position, tensor in enumerate(report[f"{role}s"]):
             say(describe_end(role, position, tensor))
@@ -62,6 +60,37 @@ def show_quantization(report: Report) -> None:
     say(
         f"Wrote {report['output']}: {report['bytes']:,} bytes, with {report['activations']} "
         f"activations, calibrated by {report['quantizer']} on {report['samples']:,} samples."
+    )
+
+
+def _show_mix(report: Report) -> None:
+    wide, cycles = report["wide_layers"], report["estimated_cycles"]
+    reasons = {"error": "to keep the results", "hand": "as asked"}
+    show_table(
+        ("layers kept wide", "operator", "type", "why", "cycles>"),
+        (
+            (row["name"], row["op"], row["type"], reasons[row["reason"]], row["estimated_cycles"])
+            for row in wide
+        ),
+    )
+    listed = {row["name"] for row in wide}
+    if others := [layer for layer in report["float_layers"] if layer["name"] not in listed]:
+        names = (f"{layer['name']} ({layer['op']})" for layer in others)
+        say(f"Still in float: {', '.join(names)}.", "yellow")
+    if not report["layers"]:
+        say("No layer is in integers. A larger --max-error would allow some.", "yellow")
+    measured = (
+        f"On {report['measured_samples']:,} samples, the error is {float(report['error']):.2%}"
+    )
+    if report["accuracy"] is None:
+        say(f"{measured}, within the limit of {100 * report['max_error']:g}%.")
+    else:
+        before = report["float_accuracy"]
+        say(f"{measured}. The accuracy is {report['accuracy']:.2%}, and in float {before:.2%}.")
+    narrowest = f", against {report['narrowest_cycles']:,} with no layer kept wide" * bool(wide)
+    say(
+        f"It takes about {cycles:,} cycles on {report['target']}{narrowest}. "
+        f"In float it takes {report['float_cycles']:,}."
     )
 
 

@@ -32,7 +32,6 @@ from codegen.support import progress
 from codegen.support.errors import Obstacle, Refusal, UnsupportedModel
 
 _ACTIVATIONS = {"int8": Precision.INT8, "int16": Precision.INT16}
-_OPTIONS = {Precision.INT16: "--int16", Precision.FLOAT: "--keep-float"}
 _REMEDY = "Compile it in float, or quantise it with the tools that exported it."
 
 
@@ -45,8 +44,9 @@ class QuantizeJob:
     analyse: Callable[[Path], Analysis]
     activations: str = "int8"
     max_error: float | None = None
-    # The layers that the user named, for each precision.
-    by_hand: Sequence[tuple[Precision, Sequence[str]]] = ()
+    # The layers that the user named.
+    keep_float: Sequence[str] = ()
+    int16: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         path, output = self.file.path, self.output.path
@@ -62,8 +62,8 @@ class QuantizeJob:
     @property
     def graph(self) -> Graph:
         """The float model, with only the ends that a sample has."""
-        ends = {"inputs": tuple(self.file.inputs), "outputs": tuple(self.file.outputs)}
-        return replace(self.file.graph, inputs=ends["inputs"], outputs=ends["outputs"])
+        file = self.file
+        return replace(file.graph, inputs=tuple(file.inputs), outputs=tuple(file.outputs))
 
     def run(self, dataset: Dataset) -> Report:
         library = self._library
@@ -122,7 +122,9 @@ class QuantizeJob:
         )
         return library.hosting(_REMEDY, TfliteQuantiser, file.flatbuffer, has_indices, samples)
 
-    def _judge(self, quantiser: Quantiser, survey: Survey, dataset: Dataset, data: Spooled) -> Judge:
+    def _judge(
+        self, quantiser: Quantiser, survey: Survey, dataset: Dataset, data: Spooled
+    ) -> Judge:
         expected, task = quantiser.outputs(_in_float(survey), slice(None)), None
         # Calibration needs no labels, so those that fit no output are passed over.
         with suppress(Refusal):
@@ -161,8 +163,12 @@ class QuantizeJob:
         ]
         drafts = result, narrowest, trials.priced(_in_float(survey))
         totals = [sum(each.cycles.values()) for each in drafts]
-        report = limit_report(trials.judge, trials.measurement(mix), wide, *totals)
-        return result, {**report, "target": result.analysis.options.target.name, "trials": trials.count}
+        report = limit_report(trials.judge, trials.measurement(mix), wide, totals)
+        return result, {
+            **report,
+            "target": result.analysis.options.target.name,
+            "trials": trials.count,
+        }
 
     def _named_layers(self, survey: Survey, narrowest: Priced) -> Mix:
         """The user's names are those that lite2c shows for either model, or the file's own."""
@@ -175,12 +181,16 @@ class QuantizeJob:
             **{op.label: own for op in self.file.graph.ops if (own := origins.get(op.index))},
         }
         chosen: dict[str, Precision] = {}
-        for precision, name in ((own, name) for own, names in self.by_hand for name in names):
-            given = f"{_OPTIONS[precision]} {name}"
+        requests = [("--keep-float", name, Precision.FLOAT) for name in self.keep_float]
+        requests += [("--int16", name, Precision.INT16) for name in self.int16]
+        for option, name, precision in requests:
+            given = f"{option} {name}"
             if (layer := layers.get(known.get(name) or "")) is None:
                 near = get_close_matches(name, [each for each in known if known[each] in layers], 1)
                 hint = f"Did you mean {near[0]}? " if near else ""
-                raise Refusal(f"{given}: there is no such layer. {hint}`lite2c inspect` lists them.")
+                raise Refusal(
+                    f"{given}: there is no such layer. {hint}`lite2c inspect` lists them."
+                )
             if precision is not Precision.FLOAT and not layer.can_be_integer:
                 raise Refusal(f"{given}: that layer can only be in float. Leave it out.")
             if chosen.setdefault(layer.name, precision) is not precision:
@@ -194,7 +204,9 @@ class QuantizeJob:
                 Obstacle(f"once it is quantised, {each.cause}", remedy, each.layer)
                 for each in result.obstacles
             )
-        if not any(op.output.is_quantised for own in (result, narrowest) for op in own.source.all_ops):
+        if not any(
+            op.output.is_quantised for own in (result, narrowest) for op in own.source.all_ops
+        ):
             raise Refusal(
                 f"No layer of {self.file.path.name} would gain from {self.activations}. "
                 "Compile it as it is."

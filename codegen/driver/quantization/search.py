@@ -104,7 +104,9 @@ class _Search:
         # A layer that alone loses well over what is allowed for all is not worth a trial.
         error = max(self._trials.judge.max_error, self._trials.measurement(self._mix(choice)).error)
         changes = [change for change in changes if self._squared_errors[change] < 4 * error**2]
-        changes.sort(key=lambda change: self._costs[change] - self._costs[change[0], choice[change[0]]])
+        changes.sort(
+            key=lambda change: self._costs[change] - self._costs[change[0], choice[change[0]]]
+        )
         del changes[_MOST_NARROWINGS:]
         for group, precision in progress.counted(changes, len(changes)):
             other = {**choice, group: precision}

@@ -28,7 +28,9 @@ class Priced:
     @cached_property
     def _by_label(self) -> dict[str, str | None]:
         owners = self.draft.owners
-        return {op.label: owners[op.index] for op in self.analysis.source.ops if op.index < len(owners)}
+        return {
+            op.label: owners[op.index] for op in self.analysis.source.ops if op.index < len(owners)
+        }
 
     def owner(self, op: Op) -> str | None:
         """The name of the float model's layer that a compiled one serves.
