@@ -230,6 +230,11 @@ class Settings(_Checked):
         kept |= {"stream", "stream_axis"} if self.state else set()
         return Settings.of(self.model_dump(include=kept))
 
+    def _outputs(self) -> tuple[str, ...]:
+        """Those that --outputs names, and the state's next values, which it need not name."""
+        unnamed = dict.fromkeys(name for name in self.state.values() if name not in self.outputs)
+        return (*self.outputs, *unnamed) if self.outputs else ()
+
     def _stream(self) -> Stream | None:
         if self.stream is None:
             if (self.stream_axis, self.stream_rate) != (None, None):
@@ -267,7 +272,7 @@ class Settings(_Checked):
             ram=None if self.ram is None else _ram_size(str(self.ram)),
             input_shapes={name: _shape(name, sizes) for name, sizes in self.input_shape.items()},
             fixed_inputs=self.fix_input,
-            outputs=self.outputs,
+            outputs=self._outputs(),
             state=self.state,
             stream=self._stream(),
             integer_io=self.integer_io,

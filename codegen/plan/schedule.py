@@ -45,7 +45,7 @@ class Buffer:
         if values.ndim == 3 and values.shape[1] > 1 and values.strides[1] == 0:
             stored, repeats = values[:, 0].copy(), values.shape[:2]
         initial = cls(f"{name}_initial", stored.nbytes, alignment, FLASH, Constant(name, stored))
-        return cls(name, values.nbytes, alignment, memory, None, True, initial, repeats)
+        return cls(name, values.nbytes, alignment, memory, None, True, initial, is_cleared, repeats)
 
     @property
     def repeated_byte(self) -> int | None:
