@@ -19,9 +19,10 @@ def guarded(compiled):
     """
     plan, offsets = compiled.plan, {}
     sizes = dict.fromkeys(plan.sizes, _GUARD)
+    unit = max(8, compiled.options.target.ram.alignment)
     for buffer in plan.offsets:
         offsets[buffer] = sizes[buffer.memory]
-        sizes[buffer.memory] += buffer.size + -buffer.size % 8 + _GUARD
+        sizes[buffer.memory] += buffer.size + -buffer.size % unit + _GUARD
     plan = replace(plan, offsets=offsets, sizes=sizes)
     sources, *_ = render_sources(compiled.graph, plan, compiled.options)
     if isinstance(compiled, Build):
