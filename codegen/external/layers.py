@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 from functools import cached_property
@@ -148,6 +148,8 @@ class Survey:
     origins: Sequence[str | None]
     # The same by the nodes' own names, where those differ from the layers'.
     aliases: Mapping[str, str] = field(default_factory=dict)
+    # Tensors that follow from a choice of the best, as of boxes. The least change can reorder them.
+    picked: Collection[str] = ()
 
     @cached_property
     def writers(self) -> dict[str, SourceLayer]:

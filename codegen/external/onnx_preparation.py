@@ -1,6 +1,6 @@
 """Rewrites a float ONNX model, with the same results, so that it is simple to quantise."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
@@ -9,7 +9,7 @@ import onnx
 import onnx.inliner
 from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
 
-from codegen.ir import Array, Shape
+from codegen.ir import Array
 
 # The first opsets in which DequantizeLinear takes a scale for each channel, and takes int16.
 _LEAST_OPSET, INT16_OPSET = 13, 21
@@ -43,21 +43,10 @@ def set_nodes(graph: GraphProto, nodes: list[NodeProto]) -> None:
     graph.node.extend(nodes)
 
 
-def names_read(node: NodeProto) -> Iterator[str]:
-    """Its inputs, and all that the graphs inside it read."""
-    yield from node.input
-    for inner in (each.g for each in node.attribute if each.HasField("g")):
-        yield from (name for own in inner.node for name in names_read(own))
-        yield from (end.name for end in inner.output)
-
-
-def prepared(original: ModelProto, shapes: Mapping[str, Shape]) -> ModelProto:
-    """`shapes` are those of the model's inputs. It uses the working folder."""
+def prepared(original: ModelProto) -> ModelProto:
+    """It uses the working folder."""
     model = in_opset(original, _LEAST_OPSET)
     _without_weights_as_inputs(model.graph)
-    if any(node.op_type == "If" for node in model.graph.node):
-        # Exporters branch on shapes, and only the layers outside a branch can be calibrated.
-        _fix_shapes(model.graph, shapes)
     model = _folded(model)
     graph, names = model.graph, Names(model.graph)
     constants = Constants(graph, names)
@@ -86,10 +75,10 @@ def origins(original: GraphProto, changed: GraphProto) -> list[str | None]:
 
 def in_opset(model: ModelProto, least: int) -> ModelProto:
     """A copy of the model, in that opset or a later one."""
-    opset = max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    opsets = (each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
     # The converter would drop the file's own functions.
     copy = onnx.inliner.inline_local_functions(model) if model.functions else deepcopy(model)
-    if opset < least:
+    if max(opsets, default=least) < least:
         copy = onnx.version_converter.convert_version(copy, least)
     # A new `onnx` package stamps its own version on a file, which ONNX Runtime may not know yet.
     needed = helper.find_min_ir_version_for(list(copy.opset_import), ignore_unknown=True)
@@ -105,14 +94,8 @@ def _without_weights_as_inputs(graph: GraphProto) -> None:
     graph.input.extend(inputs)
 
 
-def _fix_shapes(graph: GraphProto, shapes: Mapping[str, Shape]) -> None:
-    for end in graph.input:
-        stored = end.type.tensor_type
-        end.type.CopyFrom(helper.make_tensor_type_proto(stored.elem_type, shapes[end.name]))
-
-
 def _folded(model: ModelProto) -> ModelProto:
-    """Folds constants, branches on them and batch normalisation, and joins a MatMul and an Add."""
+    """Folds constants and batch normalisation, and joins a MatMul and an Add."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

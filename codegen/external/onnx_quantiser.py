@@ -1,6 +1,7 @@
 """Quantises an ONNX model to QDQ, with ranges that ONNX Runtime finds on the samples."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from codegen.external.layers import (
     Bond,
@@ -25,13 +26,14 @@ from codegen.external.onnx_preparation import (
     Constants,
     Names,
     in_opset,
-    names_read,
     origins,
     prepared,
 )
 from codegen.external.qdq import NORMALISATIONS, write_qdq
 from codegen.external.quantisers import Quantiser, Run, Samples
-from codegen.ir import Array, Shape
+from codegen.external.runtimes import onnx_runner
+from codegen.frontend.onnx.wiring import reads
+from codegen.ir import Array
 
 _KINDS = {
     Role.JOIN: "Concat ScatterElements ScatterND",
@@ -55,6 +57,8 @@ _BY_VALUE = (
     "Log Max Min Mish Mul Neg Pow PRelu QuickGelu Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh "
     "Softplus Softsign Sqrt Sub Swish Tan Tanh ThresholdedRelu"
 )
+# They choose the best of their inputs.
+_PICKING = ("ArgMax", "ArgMin", "NonMaxSuppression", "TopK")
 # The other nodes that have integer layers.
 _INTEGERS = (
     *("Add", "Concat", "GlobalAveragePool", "Max", "Min", "Mul", "PRelu", "ReduceMean"),
@@ -63,10 +67,10 @@ _INTEGERS = (
 
 
 class OnnxQuantiser(Quantiser):
-    def __init__(self, path: Path, shapes: Mapping[str, Shape], samples: Samples) -> None:
-        """`shapes` are those of the model's inputs. It uses the working folder."""
+    def __init__(self, path: Path, samples: Samples) -> None:
+        """It uses the working folder."""
         original = onnx.load(path)
-        self._model = model = prepared(original, shapes)
+        self._model = model = prepared(original)
         super().__init__(samples)
         inputs, outputs = _names(model.graph.input), _names(model.graph.output)
         ranges = self._calibrated()
@@ -79,7 +83,8 @@ class OnnxQuantiser(Quantiser):
         aliases = {
             node.name: own for node, own in zip(original.graph.node, found, strict=True) if own
         }
-        self._survey = Survey(layers, inputs, outputs, state, ranges, found, aliases)
+        picked, self._behind = _picks(model.graph, layers)
+        self._survey = Survey(layers, inputs, outputs, state, ranges, found, aliases, picked)
 
     def survey(self) -> Survey:
         return self._survey
@@ -89,9 +94,8 @@ class OnnxQuantiser(Quantiser):
             layer.role is Role.RECURRENT and mix[layer.name] is not Precision.FLOAT
             for layer in self._survey.layers
         )
-        model = ModelProto()
         needs_int16 = has_states or Precision.INT16 in mix.values()
-        model.CopyFrom(self._for_int16 if needs_int16 else self._model)
+        model = deepcopy(self._for_int16 if needs_int16 else self._model)
         owners = write_qdq(model, self._survey, mix)
         return Draft(_finished(model), owners)
 
@@ -100,27 +104,18 @@ class OnnxQuantiser(Quantiser):
         return in_opset(self._model, INT16_OPSET)
 
     def _runner(self, content: bytes) -> Run:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        # Fused layers and threads would order the sums differently on each machine.
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads = 1
-        session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-        names = _names(self._model.graph.input)
-        return lambda case: session.run(None, dict(zip(names, case, strict=True)))
+        return onnx_runner(_with_outputs(onnx.load_model_from_string(content), self._behind))
 
     def _calibrated(self) -> dict[str, ValueRange]:
         """The range of each float tensor. ONNX Runtime's calibrator would keep every sample's."""
-        watched = ModelProto()
-        watched.CopyFrom(self._model)
-        graph, outputs = watched.graph, set(_names(watched.graph.output))
-        for name in (name for node in graph.node for name in node.output):
-            if name and name not in outputs:
-                graph.output.add(name=name)
-        names = _names(graph.input) + _names(graph.output)
+        graph, outputs = self._model.graph, _names(self._model.graph.output)
+        inner = [name for node in graph.node for name in node.output if name not in ("", *outputs)]
+        names, run = (
+            _names(graph.input) + outputs + inner,
+            onnx_runner(_with_outputs(self._model, inner)),
+        )
         ranges: dict[str, ValueRange] = {}
-        for case, results in self._calibration_runs(self._runner(watched.SerializeToString())):
+        for case, results in self._calibration_runs(run):
             for name, values in zip(names, [*case, *results], strict=True):
                 if isinstance(values, np.ndarray) and values.dtype == np.float32:
                     low, high = ranges.get(name, (np.inf, -np.inf))
@@ -134,19 +129,38 @@ def _names(tensors: Any) -> list[str]:
     return [tensor.name for tensor in tensors]
 
 
+def _with_outputs(model: ModelProto, names: Sequence[str]) -> bytes:
+    """The file of a model that also gives these tensors, after its own outputs."""
+    copy = deepcopy(model)
+    copy.graph.output.extend(ValueInfoProto(name=name) for name in names)
+    return bytes(copy.SerializeToString())
+
+
+def _picks(graph: GraphProto, layers: Sequence[SourceLayer]) -> tuple[set[str], list[str]]:
+    """The tensors that follow from a choice of the best, and the floats that those are made of."""
+    picked: set[str] = set()
+    behind: dict[str, None] = {}
+    for node, layer in zip(graph.node, layers, strict=True):
+        if node.op_type in _PICKING or picked.intersection(reads(node)):
+            behind |= dict.fromkeys(name for name in layer.inputs if name not in picked)
+            picked.update(filter(None, node.output))
+    ends = {*_names(graph.input), *_names(graph.output)}
+    return picked, [name for name in behind if name not in ends]
+
+
 def _layers(graph: GraphProto, floats: Collection[str]) -> Iterator[SourceLayer]:
     constants = Constants(graph, Names(graph))
     # For the result of each function of one value: the tensor that it is a function of.
     arguments: dict[str, str] = {}
     # Tensors that follow from shapes alone. Rounded, they would give other shapes.
-    static = {"", *_names(graph.initializer)}
+    static = set(_names(graph.initializer))
     for node in graph.node:
         fixed = [constants[name] for name in node.input if name in constants]
         layer = _layer(node, fixed, constants, floats)
         sources = {arguments.get(name, name) for name in layer.inputs}
         others = sum(bool(name) and name not in layer.inputs for name in node.input)
         has_numbers = others == len(fixed) and all(values.size == 1 for values in fixed)
-        if node.op_type in ("Shape", "Size") or static.issuperset(names_read(node)):
+        if node.op_type in ("Shape", "Size") or static.issuperset(reads(node)):
             static.update(node.output)
             layer = replace(layer, can_be_integer=False)
         elif (
@@ -170,7 +184,7 @@ def _layer(
     node: NodeProto, fixed: Sequence[Array], constants: Constants, floats: Collection[str]
 ) -> SourceLayer:
     kind, role = node.op_type, _ROLES.get(node.op_type, Role.OTHER)
-    inputs = tuple(name for name in names_read(node) if name in floats)
+    inputs = tuple(name for name in reads(node) if name in floats)
     outputs = tuple(name for name in node.output if name in floats)
     if kind == "Div" and node.input[1] in constants:
         kind, role, fixed = "Mul", Role.PRODUCT, [1 / fixed[-1]]
@@ -191,7 +205,7 @@ def _layer(
 def _finished(model: ModelProto) -> bytes:
     """Removes whatever is unused, and fixes the order of the rest."""
     graph = model.graph
-    used = {*_names(graph.output), *(name for node in graph.node for name in names_read(node))}
+    used = {*_names(graph.output), *(name for node in graph.node for name in reads(node))}
     constants = sorted((t for t in graph.initializer if t.name in used), key=lambda t: t.name)
     graph.ClearField("initializer")
     graph.initializer.extend(constants)

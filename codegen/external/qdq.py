@@ -6,13 +6,15 @@ A rounded tensor keeps its name, so outputs and the bodies of loops read it as t
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import ModelProto, NodeProto, helper
 
 from codegen.external.layers import Bond, Mix, Precision, Role, SourceLayer, Survey, ValueRange
-from codegen.external.onnx_preparation import Constants, Names, attribute, names_read, set_nodes
+from codegen.external.onnx_preparation import Constants, Names, attribute, set_nodes
+from codegen.frontend.onnx.wiring import reads
 from codegen.ir import Array
 
 # Our layers take these nodes' gains and biases as floats.
@@ -51,9 +53,7 @@ def write_qdq(model: ModelProto, survey: Survey, mix: Mix) -> list[str | None]:
     state: dict[str, Rounding] = {}
     # A state's input takes its output's rounding, which can in turn follow from another's input.
     for _ in survey.state:
-        trial = ModelProto()
-        trial.CopyFrom(model)
-        found = _Writer(trial, survey, mix, state).roundings
+        found = _Writer(deepcopy(model), survey, mix, state).roundings
         latest = {fed: found[name] for fed, name in survey.state.items() if name in found}
         if latest == state:
             break
@@ -71,7 +71,7 @@ class _Writer:
         self._layers = {layer.name: layer for layer in survey.layers}
         self._readers: dict[str, list[str]] = defaultdict(list)
         for node in graph.node:
-            for name in names_read(node):
+            for name in reads(node):
                 self._readers[name].append(node.name)
         self._nodes: list[NodeProto] = []
         self._owner: str | None = None

@@ -50,7 +50,10 @@ class Quantiser(ABC):
         return self._latest[1]
 
     def outputs(self, mix: Mix, chosen: slice) -> Results:
-        """Those that are not state, for these of the measured samples."""
+        """Those that are not state, for these of the measured samples.
+
+        After them come the floats from which the survey's `picked` tensors are chosen.
+        """
         cases = islice(read_samples(self._samples.measured), chosen.start, chosen.stop, chosen.step)
         return in_turn(self._runner(self.draft(mix).content), cases, self._samples.state)
 

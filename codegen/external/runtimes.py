@@ -8,6 +8,7 @@ import numpy as np
 
 from codegen.external.child import Dependency
 from codegen.ir import Array
+from codegen.ir.graph import Classes
 from codegen.passes.prepare.carry_state import StatePair
 
 RUNTIMES = {
@@ -125,9 +126,15 @@ def _litert(content: bytes) -> Any:
 
 def run_onnxruntime(path: Path, cases: Cases, state: Sequence[StatePair] = ()) -> Results:
     import onnx
-    import onnxruntime
 
     from codegen.external.exact_onnx import made_exact
+
+    return in_turn(onnx_runner(made_exact(onnx.load(path)).SerializeToString()), cases, state)
+
+
+def onnx_runner(content: bytes) -> Callable[[Sequence[Array]], list[Array]]:
+    """Runs a file's nodes one by one, as they stand."""
+    import onnxruntime
 
     options = onnxruntime.SessionOptions()
     # Its optimiser would fuse nodes into the very kernels that `made_exact` avoids.
@@ -136,7 +143,6 @@ def run_onnxruntime(path: Path, cases: Cases, state: Sequence[StatePair] = ()) -
     options.intra_op_num_threads = 1
     # An error still reaches the caller, as an exception.
     options.log_severity_level = 4
-    content = made_exact(onnx.load(path)).SerializeToString()
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
     def run(case: Sequence[Array]) -> list[Array]:
@@ -147,4 +153,11 @@ def run_onnxruntime(path: Path, cases: Cases, state: Sequence[StatePair] = ()) -
         }
         return list(session.run(None, fed))
 
-    return in_turn(run, cases, state)
+    return run
+
+
+def as_numbers(value: Any, classes: Classes) -> Array:
+    """ONNX Runtime gives a ZipMap as a list of dictionaries, and a text label as text."""
+    if isinstance(value, list):
+        return np.array([[row[name] for name in classes] for row in value], np.float32)
+    return np.asarray(np.vectorize(classes.index)(value) if value.dtype == object else value)

@@ -66,13 +66,12 @@ def show_quantization(report: Report) -> None:
 def _show_mix(report: Report) -> None:
     wide, cycles = report["wide_layers"], report["estimated_cycles"]
     reasons = {"error": "to keep the results", "hand": "as asked"}
-    show_table(
-        ("layers kept wide", "operator", "type", "why", "cycles>"),
-        (
-            (row["name"], row["op"], row["type"], reasons[row["reason"]], row["estimated_cycles"])
-            for row in wide
-        ),
-    )
+    rows = [
+        (row["name"], row["op"], row["type"], reasons[row["reason"]], row["estimated_cycles"])
+        for row in wide
+    ]
+    if rows:
+        show_table(("layers kept wide", "operator", "type", "why", "cycles>"), rows)
     listed = {row["name"] for row in wide}
     if others := [layer for layer in report["float_layers"] if layer["name"] not in listed]:
         names = (f"{layer['name']} ({layer['op']})" for layer in others)

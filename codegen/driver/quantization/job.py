@@ -62,8 +62,11 @@ class QuantizeJob:
     @property
     def graph(self) -> Graph:
         """The float model, with only the ends that a sample has."""
-        file = self.file
-        return replace(file.graph, inputs=tuple(file.inputs), outputs=tuple(file.outputs))
+        file, feeding = self.file, {pair.output for pair in self.file.state}
+        keys = tuple(key for at, key in enumerate(file.graph.output_keys) if at not in feeding)
+        return replace(
+            file.graph, inputs=tuple(file.inputs), outputs=tuple(file.outputs), output_keys=keys
+        )
 
     def run(self, dataset: Dataset) -> Report:
         library = self._library
@@ -109,8 +112,7 @@ class QuantizeJob:
     def _quantiser(self, samples: Samples) -> AbstractContextManager[Quantiser]:
         file, library = self.file, self._library
         if file.is_onnx:
-            shapes = {tensor.name: tensor.shape for tensor in file.graph.inputs}
-            return library.hosting(_REMEDY, OnnxQuantiser, file.path.absolute(), shapes, samples)
+            return library.hosting(_REMEDY, OnnxQuantiser, file.path.absolute(), samples)
         for op in (op for op in file.graph.ops if op.bodies):
             raise Refusal(
                 f"{library.title} cannot calibrate {op.title}, a loop or a branch. Export the "
@@ -129,7 +131,9 @@ class QuantizeJob:
         # Calibration needs no labels, so those that fit no output are passed over.
         with suppress(Refusal):
             task = task_of(self.graph, dataset)
-        return Judge(self.graph, expected, self.max_error, task, data.labels)
+        shown = (name for name in survey.outputs if name not in survey.state.values())
+        picked = [position for position, name in enumerate(shown) if name in survey.picked]
+        return Judge(self.graph, expected, picked, self.max_error, task, data.labels)
 
     def _chosen(self, survey: Survey, trials: Trials) -> tuple[Priced, Report]:
         """The draft to write, and the report's part on why it is that one."""

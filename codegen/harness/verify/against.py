@@ -24,7 +24,6 @@ from codegen.harness.verify.compare import (
 )
 from codegen.harness.verify.decisions import outputs_at_near_ties
 from codegen.ir import Array, Graph, Tensor, format_shape
-from codegen.ir.graph import Classes
 from codegen.passes.prepare.carry_state import StatePair
 from codegen.support.errors import Refusal
 
@@ -93,7 +92,9 @@ def compare_with(runtime: str, file: ModelFile, build: Build, cases: Mapping[str
     def compared(outputs: Sequence[Array], expected: Sequence[Any]) -> list[Difference]:
         ours = _as_filed(graph.trimmed(outputs), graph.outputs, file.outputs)
         return [
-            _difference(actual, _as_numbers(theirs, own.classes), tensor, file.graph, is_exact)
+            _difference(
+                actual, runtimes.as_numbers(theirs, own.classes), tensor, file.graph, is_exact
+            )
             for actual, theirs, own, tensor in zip(
                 ours, expected, graph.user_outputs, file.outputs, strict=False
             )
@@ -112,13 +113,6 @@ def compare_with(runtime: str, file: ModelFile, build: Build, cases: Mapping[str
             if each.wrong
         )
     return Verdict(runtime, is_exact, largest, tuple(faults))
-
-
-def _as_numbers(value: Any, classes: Classes) -> Array:
-    """ONNX Runtime gives a ZipMap as a list of dictionaries, and a text label as text."""
-    if isinstance(value, list):
-        return np.array([[row[name] for name in classes] for row in value], np.float32)
-    return np.asarray(np.vectorize(classes.index)(value) if value.dtype == object else value)
 
 
 def _difference(

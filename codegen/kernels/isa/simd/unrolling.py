@@ -3,8 +3,8 @@
 Compilers at -O2 do not unroll, and keep only named variables in registers.
 """
 
-from collections.abc import Iterator
 import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from codegen.ir import DType
