@@ -40,7 +40,7 @@ def caches():
         value = net.Tanh(net.Conv(window, net.weights(4, 4, 1 + 2 * len(kept))))
     row = net.Reshape(value, [1, 4])
     written = net.ScatterND(
-        net.ScatterND(cache, place, row), net.Add(place, np.array(1)), net.Neg(row)
+        net.ScatterND(cache, place, row), np.array([[8]]), net.Neg(row)
     )
     shifted = net.Concat(net.Slice(rows, [1], [LAST], [1]), net.Reshape(row, [4, 1]), axis=1)
     # The old cache is read after the file has updated it.
@@ -145,6 +145,11 @@ def test_inspect_suggests_the_pair_whose_names_agree():
     assert "add --state total=next_total" in lite2c("inspect sum.tflite").output
 
 
+def test_outputs_need_not_name_the_states_next_value():
+    loaded = api.load(accumulator(), outputs="y", state="total=next_total")
+    assert [end["name"] for end in loaded.outputs] == ["y"]
+
+
 def test_evaluate_carries_the_state_through_every_sample():
     ones = np.ones((100, 2), np.float32)
     data = {"x": ones, "y": 2 * ones.cumsum(axis=0)}
@@ -185,6 +190,19 @@ def test_a_runtime_is_fed_its_own_state_in_the_inputs_scale(runtime, wheel):
     result = api.verify(path, against=runtime, rounding=runtime, state="total=next_total")
     assert result["ok"]
     assert result["against"]["exact"]
+
+
+@pytest.mark.slow
+def test_a_stream_with_state_runs_in_instalments():
+    pytest.importorskip("onnxruntime", reason="needs the onnxruntime wheel")
+    net = Net()
+    window, old = net.input(1, 4, 20), net.input(1, 8, 1)
+    features = net.Relu(net.Conv(window, net.weights(8, 4, 3)))
+    new = net.Tanh(net.Add(net.Conv(features, net.weights(8, 8, 18)), old))
+    path = net.save(Path(), net.Neg(new), new)
+    loaded = api.load(path, state={old: new}, stream=2, stream_axis=2, step_cycles=2000)
+    assert loaded.analysis.plan.instalment_count > 2
+    assert loaded.verify(against="onnxruntime")["ok"]
 
 
 @pytest.mark.slow

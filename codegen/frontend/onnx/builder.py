@@ -106,6 +106,8 @@ class Builder:
         self.subgraphs: list[Graph] = []
         # The tensors of each sequence, by the id of the tensor that stands for it.
         self.sequences: dict[int, tuple[Tensor, ...]] = {}
+        # Whether --state will make variables of some of the model's ends.
+        self.has_state = False
         self.twins: dict[int, Tensor] = {}
         # For float tensors that a whole node can give in integers instead, by their ids: what
         # writes that node again for an encoding, or gives None if it cannot.

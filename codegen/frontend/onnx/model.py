@@ -76,6 +76,7 @@ def _read(
     model: onnx.ModelProto, path: Path, options: Options, plugins: Mapping[str, Operator]
 ) -> _Reading:
     b, stored = Builder(), _true_inputs(model.graph)
+    b.has_state = bool(options.state)
     has_other_ends, needed = options.fixed_inputs or options.outputs, {i.name for i in stored}
     if options.outputs:
         rewriting.choose_outputs(model.graph, options.outputs)

@@ -70,7 +70,8 @@ def _scatter(b: Builder, node: Node) -> Tensor:
     reduction = node.choice("reduction", "none", "add", "mul", "max", "min")
     if not updates.count:
         return data
-    if indices.is_constant and reduction == "none":
+    # A table of places copies all the data, where a SCATTER can update state in place.
+    if indices.is_constant and reduction == "none" and not b.has_state:
         return _scattered_by_table(b, data, indices.value, updates, axis)
     twins = [b.twins[t.id] for t in (data, updates) if t.id in b.twins]
     if reduction == "none" and len(twins) == 2 and len(set(map(Encoding.of, twins))) == 1:
