@@ -140,6 +140,7 @@ def other_layers():
     """For the kernels that no family reaches. Other tests sweep their shapes."""
     yield layers.conv(image(8, 5, 9), 6)
     yield layers.depthwise(image(3), 2)
+    yield replace(layers.mean(image(16), [1, 2], scale=0.2), kind="SUM")
     for n in range(3):
         yield from arithmetic(n + 8, lambda *shape: Tensor(shape))
     yield from (recurrent.lstm(dtype, 1) for dtype in ("int8", "float32"))
