@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from codegen.external.layers import MOVING_ROLES, Role, SourceLayer, Survey, ValueRange
+from codegen.external.layers import MOVING_ROLES, Role, SourceLayer, Survey
+from codegen.external.ranges import ValueRange
 
 # A part of a model's input or output is kept apart if sharing would cost it more than one bit.
 _END_RATIO = 2
@@ -35,7 +36,8 @@ def float_layers(survey: Survey, bits: int) -> set[SourceLayer]:
 class _Model:
     def __init__(self, survey: Survey, bits: int) -> None:
         self.layers, self.outputs, self.bits = survey.layers, set(survey.outputs), bits
-        self.ranges = defaultdict(lambda: ValueRange(0, 0), survey.ranges)
+        seen = {name: extremes.seen for name, extremes in survey.extremes.items()}
+        self.ranges = defaultdict(lambda: ValueRange(0, 0), seen)
         self.writers, self.readers = survey.writers, survey.readers
         self._before, self._after = survey.before, survey.after
 

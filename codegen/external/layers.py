@@ -1,6 +1,5 @@
 """A float model as a quantiser describes it. Both formats do so, and so follow the same rules."""
 
-import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,50 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from codegen.external.ranges import Extremes, ValueRange
 from codegen.ir import Array
-
-# The significant bits of a rounded range. Eight hold a pixel's 255 exactly.
-_RANGE_BITS = 8
-# An end that passes a round number by this share of the last bit is not raised. Saturated values,
-# such as a sigmoid's 1, lie just there on one processor and just below on another.
-_RANGE_SLACK = 2**-8
-
-
-class ValueRange(NamedTuple):
-    """The least and the greatest value that a tensor took."""
-
-    low: float
-    high: float
-
-    @property
-    def width(self) -> float:
-        """What its integers must cover, which always includes 0. NaN counts as infinite."""
-        if math.isnan(self.low) or math.isnan(self.high):
-            return math.inf
-        return max(self.high, 0) - min(self.low, 0)
-
-    @property
-    def gap(self) -> float:
-        """How far its values stay from 0."""
-        return max(self.low, -self.high, 0)
-
-    @property
-    def largest(self) -> float:
-        return max(-self.low, self.high)
-
-    def covers(self, other: "ValueRange") -> bool:
-        """Whether integers that span it can hold the other's values."""
-        return min(self.low, 0) <= other.low and other.high <= max(self.high, 0)
-
-    def rounded(self) -> "ValueRange":
-        """Widened to round numbers, so that a processor's last bits do not reach the file."""
-        if not 0 < self.width < math.inf:
-            return self
-        unit = 2.0 ** (math.frexp(self.largest)[1] - _RANGE_BITS)
-        return ValueRange(
-            math.floor(self.low / unit + _RANGE_SLACK) * unit,
-            math.ceil(self.high / unit - _RANGE_SLACK) * unit,
-        )
 
 
 class Precision(IntEnum):
@@ -89,6 +46,7 @@ class Role(Enum):
 
 
 MOVING_ROLES = (Role.JOIN, Role.CUT, Role.MOVE)
+_UNBOUNDED_ROLES = (Role.PRODUCT, Role.SUM, Role.WEIGHTED)
 
 
 class Bond(Enum):
@@ -143,13 +101,32 @@ class Survey:
     inputs: Sequence[str]
     outputs: Sequence[str]
     state: Mapping[str, str]
-    ranges: Mapping[str, ValueRange]
+    extremes: Mapping[str, Extremes]
     # The layer that does the work of each node of the user's file, by the node's position there.
     origins: Sequence[str | None]
     # The same by the nodes' own names, where those differ from the layers'.
     aliases: Mapping[str, str] = field(default_factory=dict)
     # Tensors that follow from a choice of the best, as of boxes. The least change can reorder them.
     picked: Collection[str] = ()
+
+    @cached_property
+    def ranges(self) -> dict[str, ValueRange]:
+        """What each float tensor took on the samples."""
+        return {name: self._settled(name, own.seen) for name, own in self.extremes.items()}
+
+    def span(self, name: str, precision: Precision) -> ValueRange:
+        """What a tensor's integers are to hold."""
+        seen, (low, high) = self.ranges[name], self.extremes[name].expected(precision)
+        if not (name in self.writers and self.writers[name].role in _UNBOUNDED_ROLES):
+            # What stayed within 1 may be bound to, and a probability is known by its range.
+            low = max(low, -1) if seen.low >= -1 else low
+            high = min(high, 1) if seen.high <= 1 else high
+        return self._settled(name, ValueRange(low, high))
+
+    def _settled(self, name: str, values: ValueRange) -> ValueRange:
+        """The samples are the same on every machine, so only a computed range is rounded."""
+        is_given = name in self.inputs and name not in self.state
+        return values if is_given and values == self.extremes[name].seen else values.rounded()
 
     @cached_property
     def writers(self) -> dict[str, SourceLayer]:

@@ -1,5 +1,6 @@
 """Quantises an ONNX model to QDQ, with ranges that ONNX Runtime finds on the samples."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -19,7 +20,6 @@ from codegen.external.layers import (
     Role,
     SourceLayer,
     Survey,
-    ValueRange,
 )
 from codegen.external.onnx_preparation import (
     INT16_OPSET,
@@ -31,6 +31,7 @@ from codegen.external.onnx_preparation import (
 )
 from codegen.external.qdq import NORMALISATIONS, write_qdq
 from codegen.external.quantisers import Quantiser, Run, Samples
+from codegen.external.ranges import Extremes
 from codegen.external.runtimes import onnx_runner
 from codegen.frontend.onnx.wiring import reads
 from codegen.ir import Array
@@ -73,18 +74,15 @@ class OnnxQuantiser(Quantiser):
         self._model = model = prepared(original)
         super().__init__(samples)
         inputs, outputs = _names(model.graph.input), _names(model.graph.output)
-        ranges = self._calibrated()
-        layers = list(_layers(model.graph, ranges))
-        # The samples are the same on every machine, so only the computed ranges are rounded.
-        ranges |= {name: ranges[name].rounded() for layer in layers for name in layer.outputs}
+        extremes = self._calibrated()
+        layers = list(_layers(model.graph, extremes))
         state = {inputs[pair.input]: outputs[pair.output] for pair in samples.state}
-        ranges |= {name: ranges[name].rounded() for name in state if name in ranges}
         found = origins(original.graph, model.graph)
         aliases = {
             node.name: own for node, own in zip(original.graph.node, found, strict=True) if own
         }
         picked, self._behind = _picks(model.graph, layers)
-        self._survey = Survey(layers, inputs, outputs, state, ranges, found, aliases, picked)
+        self._survey = Survey(layers, inputs, outputs, state, extremes, found, aliases, picked)
 
     def survey(self) -> Survey:
         return self._survey
@@ -106,23 +104,21 @@ class OnnxQuantiser(Quantiser):
     def _runner(self, content: bytes) -> Run:
         return onnx_runner(_with_outputs(onnx.load_model_from_string(content), self._behind))
 
-    def _calibrated(self) -> dict[str, ValueRange]:
-        """The range of each float tensor. ONNX Runtime's calibrator would keep every sample's."""
+    def _calibrated(self) -> dict[str, Extremes]:
+        """Of each float tensor. ONNX Runtime's calibrator would keep every sample's."""
         graph, outputs = self._model.graph, _names(self._model.graph.output)
         inner = [name for node in graph.node for name in node.output if name not in ("", *outputs)]
         names, run = (
             _names(graph.input) + outputs + inner,
             onnx_runner(_with_outputs(self._model, inner)),
         )
-        ranges: dict[str, ValueRange] = {}
+        found: dict[str, Extremes] = defaultdict(Extremes)
         for case, results in self._calibration_runs(run):
             for name, values in zip(names, [*case, *results], strict=True):
                 if isinstance(values, np.ndarray) and values.dtype == np.float32:
-                    low, high = ranges.get(name, (np.inf, -np.inf))
-                    ranges[name] = ValueRange(
-                        float(values.min(initial=low)), float(values.max(initial=high))
-                    )
-        return ranges
+                    low, high = values.min(initial=np.inf), values.max(initial=-np.inf)
+                    found[name].add(float(low), float(high), values.size)
+        return dict(found)
 
 
 def _names(tensors: Any) -> list[str]:

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import ModelProto, NodeProto, helper
 
-from codegen.external.layers import Bond, Mix, Precision, Role, SourceLayer, Survey, ValueRange
+from codegen.external.layers import Bond, Mix, Precision, Role, SourceLayer, Survey
 from codegen.external.onnx_preparation import Constants, Names, attribute, set_nodes
+from codegen.external.ranges import ValueRange
 from codegen.frontend.onnx.wiring import reads
 from codegen.ir import Array
 
@@ -23,8 +24,6 @@ NORMALISATIONS = (
 )
 _INT8_STEPS = 255
 _LARGEST_WEIGHT = 127
-# An int16 tensor spans this many times its range, since other data can pass what the samples did.
-_INT16_HEADROOM = 1.5
 # A bias takes at most this many steps, which leaves room in 32 bits for the sum.
 _LARGEST_BIAS = 2**30
 # The positions of a recurrent node's first state and first cell.
@@ -162,17 +161,14 @@ class _Writer:
         return self._versions[name, rounding.precision]
 
     def _own(self, name: str, precision: Precision) -> Rounding:
-        values = self._survey.ranges[name]
-        if precision is Precision.INT16:
-            values = ValueRange(_INT16_HEADROOM * values.low, _INT16_HEADROOM * values.high)
-        return Rounding.spanning(values, precision)
+        return Rounding.spanning(self._survey.span(name, precision), precision)
 
     def _of_state(self, name: str) -> Rounding:
         """A recurrent layer keeps its state at a power of two, so this needs no conversion.
 
         A state that was only ever given as zeros can still hold what a gate gives.
         """
-        largest = max(_INT16_HEADROOM * self._survey.ranges[name].largest, 2)
+        largest = max(self._survey.span(name, Precision.INT16).largest, 1)
         return Rounding(Precision.INT16, 2.0 ** (math.ceil(math.log2(largest)) - 15))
 
     def _of_result(self, name: str, node: NodeProto, layer: SourceLayer) -> Rounding:
@@ -187,7 +183,8 @@ class _Writer:
             is_int8 = precision is Precision.INT8
             return Rounding(precision, 2.0**-8, -128) if is_int8 else Rounding(precision, 2.0**-15)
         elif node.op_type == "Clip" and precision is Precision.INT8 and ranges[name].gap:
-            return Rounding.spanning(self._holding_bound(node, ranges[name]), precision)
+            span = self._holding_bound(node, self._survey.span(name, precision))
+            return Rounding.spanning(span, precision)
         return self._own(name, precision)
 
     def _holding_bound(self, clip: NodeProto, values: ValueRange) -> ValueRange:

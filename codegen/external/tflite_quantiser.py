@@ -1,6 +1,7 @@
 """Quantises a .tflite model with ai-edge-quantizer, in the way that suits our kernels."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
@@ -15,9 +16,9 @@ from codegen.external.layers import (
     Role,
     SourceLayer,
     Survey,
-    ValueRange,
 )
 from codegen.external.quantisers import Quantiser, Run, Samples
+from codegen.external.ranges import Extremes, ValueRange
 from codegen.ir import Array, DType
 from codegen.ops.elementwise.quantize import quantize
 
@@ -62,41 +63,55 @@ class TfliteQuantiser(Quantiser):
                 (graph.outputs, signature.outputs),
             )
         )
-        self._statistics = self._calibrated(signature.signatureKey.decode())
-
         layers = list(_layers(model, graph))
         state = {inputs[pair.input]: outputs[pair.output] for pair in samples.state}
-        computed = {name for layer in layers for name in layer.outputs}
-        ranges = {
-            name: ValueRange(float(np.min(found["min"])), float(np.max(found["max"])))
-            for name, found in self._statistics.items()
-            if found and (name in computed or name in inputs)
+        computed = {*inputs, *(name for layer in layers for name in layer.outputs)}
+        sizes = {
+            name: int(np.prod(() if tensor.shape is None else tensor.shape))
+            for tensor in graph.tensors
+            if (name := tensor.name.decode()) in computed
         }
-        # The samples are the same on every machine, so the inputs' ranges need no rounding.
-        ranges |= {name: ranges[name].rounded() for name in computed & set(ranges)}
-        self._survey = Survey(layers, inputs, outputs, state, ranges, [x.name for x in layers])
-        for name, own in (ranges | _state_ranges(self._survey)).items():
-            for key, value in zip(("min", "max"), own, strict=True):
-                self._statistics[name][key] = np.full_like(self._statistics[name][key], value)
+        self._statistics, extremes = self._calibrated(signature.signatureKey.decode(), sizes)
+        self._survey = Survey(layers, inputs, outputs, state, extremes, [x.name for x in layers])
 
     def survey(self) -> Survey:
         return self._survey
 
-    def _calibrated(self, signature: str) -> dict[str, Any]:
+    def _calibrated(
+        self, signature: str, sizes: Mapping[str, int]
+    ) -> tuple[dict[str, Any], dict[str, Extremes]]:
+        """The quantiser's own statistics, and the extremes of the tensors that `sizes` has."""
         from ai_edge_quantizer import calibrator, qtyping, recipe_manager
-        from ai_edge_quantizer.utils import qsv_utils
 
         recipe = recipe_manager.RecipeManager()
         recipe.add_static_config(".*", qtyping.TFLOperationName.ALL_SUPPORTED, 8, 8)
         content = _without_handles_names(self._content)
-        # Its default, a moving average, would depend on the samples' order and clip the rare ones.
-        calibration = calibrator.Calibrator(content, 1, qsv_update_func=qsv_utils.min_max_update)
+        # It is to keep each sample's own least and greatest values, and not a moving average.
+        calibration = calibrator.Calibrator(content, 1, qsv_update_func=lambda _, latest: latest)
+        extremes: dict[str, Extremes] = defaultdict(Extremes)
         # The calibrator gives no outputs, so state comes from a second run of each sample.
         run: Run = self._runner(content) if self._samples.state else lambda _: []
         for case, _ in self._calibration_runs(run):
             feed = dict(zip(self._input_keys, case, strict=True))
             calibration.calibrate({signature: [feed]}, recipe)
-        return dict(calibration.get_model_qsvs())
+            for name, found in calibration.get_model_qsvs().items():
+                if found and name in sizes:
+                    low, high = float(np.min(found["min"])), float(np.max(found["max"]))
+                    extremes[name].add(low, high, sizes[name])
+        return dict(calibration.get_model_qsvs()), dict(extremes)
+
+    def _statistics_for(self, mix: Mix) -> dict[str, Any]:
+        survey, statistics = self._survey, deepcopy(self._statistics)
+        spans = {}
+        for name in survey.extremes:
+            users = [*survey.readers[name], *filter(None, [survey.writers.get(name)])]
+            spans[name] = survey.span(
+                name, min((mix[x.name] for x in users), default=Precision.INT8)
+            )
+        for name, span in (spans | _state_spans(survey, spans)).items():
+            for key, value in zip(("min", "max"), span, strict=True):
+                statistics[name][key] = np.full_like(statistics[name][key], value)
+        return statistics
 
     def _write(self, mix: Mix) -> Draft:
         from ai_edge_litert.tools import flatbuffer_utils
@@ -105,7 +120,7 @@ class TfliteQuantiser(Quantiser):
         content = self._content
         if min(mix.values()) is not Precision.FLOAT:
             result = quantizer.Quantizer(content, self._recipe(mix)).quantize(
-                deepcopy(self._statistics), enable_progress_report=False
+                self._statistics_for(mix), enable_progress_report=False
             )
             content = bytes(result.quantized_model)
         model = flatbuffer_utils.convert_bytearray_to_object(bytearray(content))
@@ -166,15 +181,15 @@ def _real(stored: Array, details: Mapping[str, Any]) -> Array:
     return (stored.astype(np.float32) - zero_point) * np.float32(scale) if scale else stored
 
 
-def _state_ranges(survey: Survey) -> dict[str, ValueRange]:
+def _state_spans(survey: Survey, spans: Mapping[str, ValueRange]) -> dict[str, ValueRange]:
     """One range for both ends of each state, and for the tensors that its output is moved from."""
     found = {}
     for fed, feeding in survey.state.items():
         names, name = [fed, feeding], feeding
         while (layer := survey.writers.get(name)) and layer.bond is Bond.MOVES and layer.inputs:
             names.append(name := layer.inputs[0])
-        if all(name in survey.ranges for name in names):
-            lows, highs = zip(*(survey.ranges[name] for name in names), strict=True)
+        if all(name in spans for name in names):
+            lows, highs = zip(*(spans[name] for name in names), strict=True)
             found |= dict.fromkeys(names, ValueRange(min(lows), max(highs)).rounded())
     return found
 

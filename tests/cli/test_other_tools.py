@@ -34,7 +34,8 @@ def float_model(models):
 @pytest.mark.parametrize("activations", ["int8", "int16"])
 def test_quantize_a_tflite_file(activations):
     need_library(FOR_TFLITE)
-    found = report(f"quantize float.tflite data.npz -o new/q.tflite --activations {activations}")
+    options = f"--activations {activations} --max-error 50%"
+    found = report(f"quantize float.tflite data.npz -o new/q.tflite {options}")
     assert found["layers"][0]["name"] == "dense_lossy"
     assert found["inputs"][0]["dtype"] == activations and not found["float_layers"]
     scores = codegen.evaluate("new/q.tflite", "data.npz", baseline="float.tflite")

@@ -9,27 +9,33 @@ import onnx
 import pytest
 
 import codegen
-from codegen.driver import quantization
-from codegen.external import onnx_quantiser, tflite_quantiser
+from codegen.external import mixes
 from codegen.external.child import Dependency
-from codegen.external.quantisers import FOR_ONNX, FOR_TFLITE, ValueRange
+from codegen.external.onnx_quantiser import OnnxQuantiser
+from codegen.external.quantisers import FOR_ONNX, FOR_TFLITE, Samples
+from codegen.external.ranges import ValueRange
 from codegen.external.runtimes import run_litert
+from codegen.harness.accuracy.limits import Judge
 from tests.support import layers
 from tests.support.builder import Layer, Tensor, model
 from tests.support.commands import lite2c
 from tests.support.corpus import _shared_file
 from tests.support.onnx_nets import Net, analysed, assert_matches_runtime, kinds
 from tests.support.oracles import need_library
-from tests.support.quantising import error, quantised, random_net
+from tests.support.quantising import error, in_this_process, quantised, random_net
 
-call_in_another_process = Dependency.call
+host_in_another_process = Dependency.hosting
 
 
 @pytest.fixture(autouse=True)
-def in_this_process(monkeypatch):
-    """Starting another would take most of each test's time."""
-    need_library(FOR_ONNX)
-    monkeypatch.setattr(Dependency, "call", lambda _, remedy, function, *args: function(*args))
+def _quickly(monkeypatch):
+    in_this_process(monkeypatch)
+
+
+def _without_guards(monkeypatch):
+    """Every layer becomes integer, whatever that loses."""
+    monkeypatch.setattr(mixes, "float_layers", lambda *_: set())
+    monkeypatch.setattr(Judge, "accepts", lambda *_, **__: True)
 
 
 def _floats(report):
@@ -71,7 +77,7 @@ def test_boxes_and_scores_keep_their_own_precision(ending):
 @pytest.mark.parametrize("ending", ["moved", "nested", "gains"])
 @pytest.mark.slow
 def test_scores_that_share_the_boxes_scale_are_reported_as_lost(ending, monkeypatch):
-    monkeypatch.setattr(onnx_quantiser, "float_layers", lambda *_: set())
+    _without_guards(monkeypatch)
     report, _, _ = quantised(*_detector(ending))
     assert _worst(report) > 0.5 and report["layers"][0]["effect"] > 0.5
 
@@ -202,9 +208,10 @@ def test_a_mask_does_not_set_the_scale_of_a_softmax(mask):
 
 @pytest.mark.slow
 def test_a_result_that_is_not_finite_is_refused(monkeypatch):
-    monkeypatch.setattr(onnx_quantiser, "float_layers", lambda *_: set())
+    _without_guards(monkeypatch)
     net = Net()
-    y = net.Log(net.Add(net.Relu(net.Gemm(net.input(1, 4), net.weights(4, 8))), 1e-5))
+    x = net.input(1, 4)
+    y = net.Div(x, net.Sigmoid(net.Gemm(x, 8 * net.weights(4, 4))))
     with pytest.raises(codegen.Refusal, match="gives NaN or infinity in output 0"):
         quantised(net, y)
     assert not Path("q.onnx").exists()
@@ -234,10 +241,11 @@ def test_memory_does_not_grow_with_the_samples():
     for count in (10, 10, 2000):
         Path("samples").write_bytes(pickle.dumps([net.weights(1, 4, 6)]) * count)
         tracemalloc.start()
-        onnx_quantiser.quantize_onnx(path, Path("samples"), 8)
+        OnnxQuantiser(path, Samples(Path("samples"), Path("samples")))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] < 1.2 * peaks[1]
+    # Ten bytes for each sample, whose tensors have over a thousand.
+    assert peaks[2] < peaks[1] + 2000 * 10
 
 
 @pytest.mark.slow
@@ -246,7 +254,7 @@ def test_the_command_gives_the_same_bytes_each_time_and_c_that_is_right(monkeypa
     net.save(Path(), y)
     np.save("data.npy", net.rng.normal(size=(16, 4, 6)))
     codegen.quantize("net.onnx", "data.npy", "first.onnx")
-    monkeypatch.setattr(Dependency, "call", call_in_another_process)
+    monkeypatch.setattr(Dependency, "hosting", host_in_another_process)
     assert "error of the whole model" in lite2c("quantize net.onnx data.npy -o q.onnx").stdout
     assert Path("q.onnx").read_bytes() == Path("first.onnx").read_bytes()
     assert_matches_runtime(Path("q.onnx"), share=0.02)
@@ -258,9 +266,10 @@ def test_a_quantisers_failure_is_told_in_one_plain_line():
     net = Net()
     onnx.save(net.model(net.Conv(net.input(1, 4, 6), net.weights(4, 3, 1))), "net.onnx")
     Path("samples").write_bytes(pickle.dumps([net.weights(1, 4, 6)]))
-    paths = Path("net.onnx").absolute(), Path("samples").absolute()
-    with pytest.raises(codegen.Refusal) as refusal:
-        call_in_another_process(FOR_ONNX, "Try this.", quantization.quantize_onnx, *paths, 8)
+    path, samples = Path("net.onnx").absolute(), Samples(*[Path("samples").absolute()] * 2)
+    hosting = host_in_another_process(FOR_ONNX, "Try this.", OnnxQuantiser, path, samples)
+    with pytest.raises(codegen.Refusal) as refusal, hosting:
+        pass
     _, reason, _ = str(refusal.value).splitlines()
     assert "Conv_0" in reason and "channels" in reason
     assert not any(word in reason for word in ("ONNXRuntimeError", ".cc", ".h:", "Traceback"))
@@ -299,7 +308,7 @@ def _in_litert(name, cases):
 @pytest.mark.slow
 def test_what_a_tflite_file_loses_is_reported_part_by_part(monkeypatch):
     need_library(FOR_TFLITE)
-    monkeypatch.setattr(tflite_quantiser, "float_layers", lambda *_: set())
+    _without_guards(monkeypatch)
     boxes, scores = codegen.quantize("float.tflite", _write_tflite_detector(), "q.tflite")[
         "differences"
     ]

@@ -1,15 +1,27 @@
 """Small float ONNX models for `quantize`, and what its results lose in ONNX Runtime."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import onnx
 
 import codegen
+from codegen.external.child import Dependency
+from codegen.external.quantisers import FOR_ONNX
 from tests.support.onnx_nets import Net, runtime_outputs
+from tests.support.oracles import need_library
 
 
-def quantised(net, *outputs, samples=None, activations="int8"):
+def in_this_process(monkeypatch):
+    """Runs the quantisers here, since starting a process would take most of a test's time."""
+    need_library(FOR_ONNX)
+    monkeypatch.setattr(
+        Dependency, "hosting", lambda _, remedy, make, *args: nullcontext(make(*args))
+    )
+
+
+def quantised(net, *outputs, samples=None, **options):
     """Writes net.onnx and q.onnx. Returns the report, and both models' outputs on the samples."""
     import onnxruntime
 
@@ -18,7 +30,7 @@ def quantised(net, *outputs, samples=None, activations="int8"):
     samples = samples or [net.rng.normal(size=(16, *shape)) for shape in shapes]
     samples = [rows.astype(np.float32) for rows in samples]
     data = {end.name: rows for end, rows in zip(net.inputs, samples, strict=True)}
-    found = codegen.quantize("net.onnx", data, "q.onnx", activations=activations)
+    found = codegen.quantize("net.onnx", data, "q.onnx", **options)
 
     real, result = onnx.load("net.onnx"), onnx.load("q.onnx")
     onnx.checker.check_model(result, full_check=True)

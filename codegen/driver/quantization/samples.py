@@ -62,4 +62,4 @@ def spooled(dataset: Dataset, graph: Graph, state: Sequence[StatePair], folder: 
 
 
 def _spread(count: int, total: int) -> frozenset[int]:
-    return frozenset(np.linspace(0, total - 1, count).round().astype(int).tolist())
+    return frozenset(np.linspace(0, total - 1, count).astype(int).tolist())
