@@ -25,7 +25,7 @@ def rewritten_file(
     plugins: Mapping[str, Operator],
     takes_branches: bool,
 ) -> RewrittenFile | None:
-    """None if the file needs no change. `takes_branches` inlines each If whose condition is known."""
+    """None if the file needs no change. `takes_branches` inlines an If with a known condition."""
     has_other_ends = bool(options.fixed_inputs or options.outputs)
     if is_onnx(path) and (has_other_ends or takes_branches):
         content = rewritten_onnx(path, replace(options, integer_io=False), plugins, takes_branches)

@@ -115,7 +115,7 @@ def _buffer(w: _Writer, buffer: Any, content: bytes) -> int:
 def _tensors(
     w: _Writer, graph: Any, fixed: Mapping[int, Array], unused: Collection[int], buffers: list[int]
 ) -> list[int]:
-    """Every tensor keeps its number. A runtime would allocate an unused one, so that becomes a 0."""
+    """Each tensor keeps its number. A runtime would allocate an unused one, so that becomes 0."""
 
     def constant(value: Array, kind: int, fields: Mapping[int, int]) -> int:
         buffers.append(w.table({_BUFFER_DATA: w.data(value.tobytes())}))

@@ -15,7 +15,7 @@ from codegen.ops.base import Operator, Signature, alike
 from codegen.ops.linear.sliding import require_rank
 from codegen.ops.signal.fft import LONGEST, Fft, can_take_pairs
 from codegen.ops.signal.fourier import FourierAttributes, Inverse
-from codegen.support.errors import BadLayer, Obstacle
+from codegen.support.errors import LARGER_INPUT, BadLayer, Obstacle
 
 STFT, IRFFT = "STFT", "IRFFT"
 
@@ -93,7 +93,7 @@ class ShortTimeTransform(Operator):
         if own.frame_length > samples + sum(own.margin):
             raise BadLayer(
                 f"its frames have {own.frame_length:,} samples, and its signal only {samples:,}",
-                "Give the model a longer input.",
+                LARGER_INPUT,
             )
         if (weights := op.optional_input(1)) and weights.shape != (own.frame_length,):
             raise BadLayer(f"its window must be a list of {own.frame_length:,} values")

@@ -35,8 +35,9 @@ def _stored(tensor: Tensor, name: str, numbers: Sequence[float]) -> Array:
         raise Refusal(f"{option}: an input of type {dtype} cannot be fixed. Export a constant.")
     if len(numbers) not in (1, tensor.count):
         raise Refusal(
-            f"{option} has {len(numbers):,} values, and that input is {format_shape(tensor.shape)}. "
-            "Give one for each element, or one for all. --input-shape sets a size that is open."
+            f"{option} has {len(numbers):,} values, and that input is "
+            f"{format_shape(tensor.shape)}. Give one for each element, or one for all. "
+            "--input-shape sets a size that is open."
         )
     if dtype.is_integer or dtype is DType.BOOL:
         low, high = (0, 1) if dtype is DType.BOOL else dtype.limits

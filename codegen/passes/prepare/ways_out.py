@@ -1,4 +1,4 @@
-"""Finds the `--outputs` or the `--fix-input` that would let a refused model compile."""
+"""Finds the `--outputs`, `--fix-input` or `--input-shape` that would let a refused model compile."""
 
 import shlex
 from collections import Counter
@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from codegen.ir import Graph, Op, Tensor
+from codegen.ir import Graph, Op, Tensor, format_shape
 from codegen.ops import find_operator
-from codegen.ops.checks import MAKE_CONSTANT, REPLACE_LAYER, unknown_operands
-from codegen.support.errors import Obstacle
+from codegen.ops.checks import MAKE_CONSTANT, unknown_operands
+from codegen.support.errors import EXPORT_AGAIN, LARGER_INPUT, NO_EMPTY_TENSORS, Obstacle
 
 # With more values than this, an input is data and not a setting that a user would type.
 _MOST_FIXED = 8
@@ -83,19 +83,39 @@ def input_names(inputs: Sequence[Tensor]) -> dict[int, str]:
     return dict(zip((tensor.id for tensor in inputs), usable, strict=True))
 
 
+def with_cut(obstacle: Obstacle, advice: str) -> Obstacle:
+    """Adds a `cut_advice`, unless an option would keep the whole model."""
+    return (
+        obstacle
+        if "--fix-input" in obstacle.remedy
+        else replace(obstacle, remedy=obstacle.remedy + advice)
+    )
+
+
+def for_input_sizes(obstacle: Obstacle, inputs: Sequence[Tensor]) -> Obstacle:
+    """Shapes that do not fit point to --input-shape, if the file leaves more than a batch open."""
+    names = input_names(inputs)
+    sizes = [f"{names[t.id]}={format_shape(t.shape)}" for t in inputs if any(t.open_axes)]
+    if not sizes or obstacle.remedy not in (EXPORT_AGAIN, LARGER_INPUT, NO_EMPTY_TENSORS):
+        return obstacle
+    remedy = f"Set the sizes that the file leaves open with --input-shape. Now: {', '.join(sizes)}."
+    return replace(obstacle, remedy=remedy)
+
+
 def advised(obstacles: Sequence[Obstacle], stored: Graph, checked: Graph) -> tuple[Obstacle, ...]:
     """Makes the remedies specific, for a .tflite model as it is read and after it was checked."""
     layers = {op.title: op for op in checked.ops}
     faulty = {layers[own.layer].index for own in obstacles if own.layer in layers}
-    cut = _cut_of(stored, checked, faulty) if faulty else ""
+    cut = _cut_of(stored, checked, faulty) if all(own.layer in layers for own in obstacles) else ""
     makers = {tensor.id: op for op in checked.ops for tensor in op.outputs}
 
     def specific(obstacle: Obstacle) -> Obstacle:
-        op, remedy = layers.get(obstacle.layer), obstacle.remedy
-        if remedy == MAKE_CONSTANT and op and (operator := find_operator(op)):
+        op = layers.get(obstacle.layer)
+        if obstacle.remedy == MAKE_CONSTANT and op and (operator := find_operator(op)):
             operands = unknown_operands(op, operator).values()
-            remedy = constant_remedy(fixing_options(operands, makers, input_names(checked.inputs)))
-        return replace(obstacle, remedy=remedy + cut * (remedy in (MAKE_CONSTANT, REPLACE_LAYER)))
+            options = fixing_options(operands, makers, input_names(checked.inputs))
+            obstacle = replace(obstacle, remedy=constant_remedy(options))
+        return with_cut(for_input_sizes(obstacle, checked.inputs), cut)
 
     return tuple(map(specific, obstacles))
 
