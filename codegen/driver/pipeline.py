@@ -7,7 +7,7 @@ from pathlib import Path
 
 from codegen.driver.stream_choice import best_stream
 from codegen.emit.layer_size import LayerSizes
-from codegen.frontend.onnx import is_onnx, read_onnx
+from codegen.frontend.onnx import in_onnx_terms, is_onnx, read_onnx
 from codegen.frontend.tflite import read_model
 from codegen.ir import Graph, Op
 from codegen.kernels.choice import Choice
@@ -29,7 +29,7 @@ from codegen.passes.rows.streaming import Streaming
 from codegen.passes.sequence import BY_ROWS, FIRST, LAST, ON_SOURCE, Rewritten, run_passes
 from codegen.plan.analysis import Analysis
 from codegen.support import progress
-from codegen.support.errors import Obstacle
+from codegen.support.errors import Obstacle, UnsupportedModel
 from codegen.target.options import Options
 
 
@@ -40,9 +40,13 @@ def analyse_file(
     plugins: Sequence[Kernel],
     operators: Mapping[str, Operator],
 ) -> Analysis:
-    if is_onnx(path):
-        return _analyse_graph(read_onnx(path, signature, options, operators), options, plugins)
-    return analyse(read_model(path, signature, operators), options, plugins)
+    if not is_onnx(path):
+        return analyse(read_model(path, signature, operators), options, plugins)
+    try:
+        analysis = _analyse_graph(read_onnx(path, signature, options, operators), options, plugins)
+    except UnsupportedModel as error:
+        raise UnsupportedModel(in_onnx_terms(error.obstacles)) from error
+    return replace(analysis, obstacles=in_onnx_terms(analysis.obstacles))
 
 
 def analyse(model: Graph, options: Options, plugins: Sequence[Kernel] = ()) -> Analysis:

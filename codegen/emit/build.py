@@ -8,6 +8,7 @@ from codegen.emit.sources import constant_memory, render_sources
 from codegen.ir import Graph
 from codegen.plan.analysis import Analysis, plan_memory
 from codegen.plan.schedule import Plan
+from codegen.plan.shrinking import for_less_flash
 from codegen.plan.slices.tiling import Tiling
 from codegen.support import progress
 from codegen.support.errors import Obstacle, UnsupportedModel
@@ -58,7 +59,8 @@ def build(analysis: Analysis, tilings: Mapping[str, Tiling] | None = None) -> Bu
     for name, needed in built.constant_memory.items():
         if (room := target.memories[name].size) is not None and needed > room:
             cause = f"the constants need {needed:,} bytes, and {target.name} has {room:,}"
-            remedy = f"Give it more with --memory {name}={needed}, or shrink the weights."
+            advice = for_less_flash(analysis.graph, needed)
+            remedy = f"Give it more with --memory {name}={needed}, or {advice}."
             raise UnsupportedModel([Obstacle(cause, remedy, f"memory {name}")])
     return built
 

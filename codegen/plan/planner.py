@@ -15,6 +15,7 @@ from codegen.plan.search.frontier import Frontier, Solution, size_then_speed
 from codegen.plan.search.path import PathSearch, Route
 from codegen.plan.search.spill import Spill
 from codegen.plan.search.staging import Staging, StagingSearch
+from codegen.plan.shrinking import for_less_ram
 from codegen.plan.slices.tiling import Tiling, operand_types
 from codegen.plan.slices.usage import Usage
 from codegen.support import limits
@@ -179,7 +180,7 @@ class Planner:
         if least > self._budget and self._options.ram is not None:
             return Obstacle(
                 f"the smallest plan needs {least:,} bytes, which is more than {self._budget:,}",
-                f"Use --ram {least}, or shrink the largest tensors.",
+                f"Use --ram {least}, or {for_less_ram(self._graph, self._options)}.",
                 layer="--ram",
             )
         name, needed = MAIN_MEMORY, min(plan.main_size for plan in tried)
@@ -189,7 +190,8 @@ class Planner:
         size = self._target.memories[name].size or 0
         return Obstacle(
             f"the model needs {needed:,} bytes, and {self._target.name} has {size:,}",
-            f"Give it more with --memory {name}={needed}, or shrink the largest tensors.",
+            f"Give it more with --memory {name}={needed}, "
+            f"or {for_less_ram(self._graph, self._options)}.",
             layer=f"memory {name}",
         )
 

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
+# Where a file leaves sizes open, a refusal names --input-shape in place of these.
 EXPORT_AGAIN = "Export the model again with the TFLite converter."
+LARGER_INPUT = "Export the model with a larger input."
+NO_EMPTY_TENSORS = "Export the model without empty tensors."
 
 _LAYERS_NAMED = 6
 

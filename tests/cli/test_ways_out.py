@@ -39,9 +39,10 @@ def test_only_a_model_with_open_sizes_is_told_to_set_them(is_open, tmp_path):
 
 def test_a_shape_that_follows_from_the_data_is_not_blamed_on_the_inputs_shapes(tmp_path):
     net = Net()
-    message = refusal(net.save(tmp_path, net.NonZero(net.Relu(net.input(4, 4)))))
+    x = net.input(4, 4)
+    message = refusal(net.save(tmp_path, net.Reshape(x, net.ArgMax(x, keepdims=0))))
     assert (
-        "with a constant in its place. Or end the model before it, with --outputs Relu_0:0."
+        "with a constant in its place. Or end the model before it, with --outputs ArgMax_0:0."
         in message
     )
     assert "shapes" not in message and "--fix-input" not in message

@@ -40,7 +40,6 @@ def test_every_obstacle_is_listed_by_its_onnx_name(tmp_path):
     message = refusal(path)
     for entry in (
         "layer 0 (acos_0): Acos: this operator is not supported",
-        "layer 1 (conv_1): Conv: a convolution of 3 dimensions is not supported",
         "layer 2 (maxpool_2): MaxPool: the output Indices is not supported",
         "layer 4 (mystery_4): com.microsoft.Mystery: this operator",
         "layer 5 (atan_5): Atan: this operator",
@@ -48,7 +47,7 @@ def test_every_obstacle_is_listed_by_its_onnx_name(tmp_path):
         assert entry in message
     assert "Det" not in message
     assert "TFLite" not in message
-    assert len(codegen.load(path).inspect()["obstacles"]) == 5
+    assert len(codegen.load(path).inspect()["obstacles"]) == 4
 
 
 @pytest.mark.parametrize(
@@ -63,7 +62,7 @@ def test_every_obstacle_is_listed_by_its_onnx_name(tmp_path):
         (lambda n: n.QuantizeLinear(n.input(3), 0.0), "its scale is not a positive number"),
         (lambda n: n.Expand(n.input(1), [2**20] * 2), "past the limit"),
         (lambda n: n.Relu(n.input(3, dtype="float16")), "input 0 ('x0'): float16 is not supported"),
-        (lambda n: n.Relu(n.input(1, 3, "height", 4)), "--input-shape input_0=1x3xSIZEx4"),
+        (lambda n: n.Relu(n.input(1, 3, "height", 4)), "--input-shape x0=1x3xSIZEx4"),
         (lambda n: n.Relu("nowhere"), "damaged: nothing gives the tensor 'nowhere' a value"),
         (lambda n: n.Relu(n.Relu("Relu_1:0")), "damaged: its nodes form a cycle"),
     ],

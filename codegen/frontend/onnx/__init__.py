@@ -1,11 +1,14 @@
 """The only part of lite2c that knows ONNX. The `onnx` package loads when a file needs it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from codegen.ir import Graph
 from codegen.ops.base import Operator
+from codegen.support import errors
+from codegen.support.errors import Obstacle
 from codegen.target.options import Options
 
 # The version of the format, and the tag of any field that can follow it.
@@ -27,6 +30,16 @@ def read_onnx(
     from codegen.frontend.onnx.model import read_model
 
     return read_model(path, signature, options, plugins)
+
+
+def in_onnx_terms(obstacles: Iterable[Obstacle]) -> tuple[Obstacle, ...]:
+    """The operators' own remedy names the TFLite converter."""
+    from codegen.frontend.onnx.files import EXPORT_AGAIN
+
+    return tuple(
+        replace(own, remedy=own.remedy.replace(errors.EXPORT_AGAIN, EXPORT_AGAIN))
+        for own in obstacles
+    )
 
 
 def rewritten_onnx(

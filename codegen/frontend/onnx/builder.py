@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codegen.frontend.onnx.files import USE_FLOAT32
 from codegen.frontend.onnx.lengths import Counted, Varying, uncountable
 from codegen.ir import Array, Attributes, DType, Graph, Op, Quantization, Shape, Tensor
 from codegen.ops import BUILT_IN, evaluate, operator_of
@@ -319,7 +318,8 @@ class Builder:
         wider = _WIDER.get(narrow) if narrow is not DType.UINT64 or op.kind in _ANY_SIGN else None
         if not wider or op.kind == "CAST" or op.plugin or any(t.quantization for t in inputs):
             types = dict.fromkeys(tensor.dtype for tensor in (*inputs, op.output))
-            raise BadLayer(f"it is not supported for {' and '.join(types)}", USE_FLOAT32)
+            remedy = "Cast its inputs to float32, or to an integer type that docs/onnx.md allows."
+            raise BadLayer(f"it is not supported for {' and '.join(types)}", remedy)
         wide = [self.cast(t, wider) if t.dtype is narrow else t for t in inputs]
         keeps_type = result is narrow and result is not DType.BOOL
         return self.cast(self.again(op, wide, Encoding(wider if keeps_type else result)), result)

@@ -17,7 +17,7 @@ from codegen.support.errors import BadLayer, Refusal
 from codegen.support.limits import check_limit
 
 EXPORT_AGAIN = "Export the model again."
-USE_FLOAT32 = "Export the model in float32, or quantise it with `lite2c quantize`."
+USE_FLOAT32 = "Export the model in float32."
 
 # Integers of under a byte, which are read as bytes: the type, and the bits.
 NARROW = {

@@ -7,12 +7,12 @@ import numpy as np
 from codegen.ir import Array, Tensor
 from codegen.support.errors import BadLayer
 
-END_EARLIER = "End the model before this node with --outputs, and do the rest in your own code."
+_LEAVE_OUT = "Leave the node out of the export, and do that part in your own code."
 
 
 def uncountable(what: str = "it") -> BadLayer:
     cause = f"{what} is not supported on rows whose count is known only at run time"
-    return BadLayer(cause, END_EARLIER)
+    return BadLayer(cause, _LEAVE_OUT)
 
 
 class Varying(NamedTuple):

@@ -14,7 +14,6 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorPro
 from codegen.frontend.onnx import classical, control, counted, schemas
 from codegen.frontend.onnx.builder import Builder, Encoding, NotConstant
 from codegen.frontend.onnx.files import (
-    EXPORT_AGAIN,
     NARROW,
     StoredTensors,
     damaged,
@@ -43,10 +42,16 @@ from codegen.frontend.onnx.wiring import live_nodes, reads
 from codegen.frontend.tflite.options import plugin_options
 from codegen.ir import DType, Op, Tensor
 from codegen.ops.base import Operator
-from codegen.ops.checks import MAKE_CONSTANT
 from codegen.passes.prepare.name_layers import identifier
-from codegen.passes.prepare.ways_out import Wiring, constant_remedy, cut_advice, fixing_options
-from codegen.support import errors, limits
+from codegen.passes.prepare.ways_out import (
+    Wiring,
+    constant_remedy,
+    cut_advice,
+    fixing_options,
+    for_input_sizes,
+    with_cut,
+)
+from codegen.support import limits
 from codegen.support.errors import BadLayer, Obstacle
 
 _FAMILIES = dynamic, elementwise, matrices, moving, normalisation, quantised, recurrent, reductions
@@ -108,11 +113,19 @@ class Walk:
         nodes = dynamic.joined(graph.node)
         results = self._run(nodes, scope, names, self._opsets, {}, 0)
         if self.faulty:
-            self._advise_cut(nodes, scope, names)
+            self._advise(
+                nodes, scope, [t for t in inputs.values() if t and not t.is_constant], names
+            )
         return results
 
-    def _advise_cut(self, nodes: Sequence[NodeProto], scope: Scope, outputs: Sequence[str]) -> None:
-        """Adds the --outputs that would leave the faulty nodes out to their remedies."""
+    def _advise(
+        self,
+        nodes: Sequence[NodeProto],
+        scope: Scope,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[str],
+    ) -> None:
+        """Adds the options that would help to each faulty node's remedy."""
 
         def at_run_time(names: Iterable[str]) -> list[str]:
             values = ((name, scope.get(name)) for name in names if name)
@@ -125,11 +138,8 @@ class Walk:
         )
         advice = cut_advice(wiring, at_run_time(outputs))
         for at, op in enumerate(self.faulty):
-            (fault,) = op.faults
-            if fault.remedy in (REPLACE_NODE, MAKE_CONSTANT):
-                self.faulty[at] = replace(
-                    op, faults=(replace(fault, remedy=fault.remedy + advice),)
-                )
+            faults = (with_cut(for_input_sizes(fault, inputs), advice) for fault in op.faults)
+            self.faulty[at] = replace(op, faults=tuple(faults))
 
     def _run(
         self,
@@ -307,8 +317,7 @@ class Walk:
     ) -> list[Tensor | None]:
         """Records a failure. The nodes after it are still checked, where their shapes are known."""
         kind = kind_of(node).removeprefix(dynamic.JOINED)
-        remedy = EXPORT_AGAIN if obstacle.remedy == errors.EXPORT_AGAIN else obstacle.remedy
-        fault = Obstacle(f"{kind}: {obstacle.cause}", remedy)
+        fault = Obstacle(f"{kind}: {obstacle.cause}", obstacle.remedy)
         inputs = {name: t for name in node.input if isinstance(t := scope.get(name), Tensor)}
         inputs = {name: t for name, t in inputs.items() if t.id not in self._b.sequences}
         types = {**self._stored, **schemas.inferred(node, inputs, self._opsets)}

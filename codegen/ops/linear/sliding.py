@@ -10,7 +10,7 @@ from codegen.ir.geometry import Axis, Window
 from codegen.ops.arithmetic.activation import Fused
 from codegen.ops.base import Operator
 from codegen.support import limits
-from codegen.support.errors import BadLayer
+from codegen.support.errors import LARGER_INPUT, BadLayer
 
 Index = tuple[slice, slice, slice]
 
@@ -70,7 +70,7 @@ def _axis(own: SlidingAttributes, side: int, size: int, kernel: int) -> Axis:
     if axis.outputs < 1:
         raise BadLayer(
             f"its window spans {axis.reach} pixels, and its input has {size}",
-            "Give the model a fixed input size before converting it.",
+            LARGER_INPUT,
         )
     return axis
 

@@ -19,7 +19,7 @@ from codegen.passes.prepare.expand_layers import Numbering, expanded
 from codegen.passes.prepare.flatten import Flattener, Shared
 from codegen.passes.prepare.name_layers import Labeller
 from codegen.support import limits
-from codegen.support.errors import BadLayer, Obstacle
+from codegen.support.errors import NO_EMPTY_TENSORS, BadLayer, Obstacle
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ def require_storable(tensor: Tensor) -> None:
     if min(tensor.shape, default=1) < 1:
         raise BadLayer(
             f"tensor {tensor.id} is {shape}, which holds no values",
-            "Export the model with a fixed, positive size for every dimension.",
+            NO_EMPTY_TENSORS,
         )
     if len(tensor.shape) > limits.RANK or tensor.nbytes > limits.TENSOR_BYTES:
         raise BadLayer(

@@ -1,4 +1,4 @@
-"""Finds the `--outputs`, `--fix-input` or `--input-shape` that would let a refused model compile."""
+"""Finds the `--outputs`, `--fix-input` or `--input-shape` with which a refused model compiles."""
 
 import shlex
 from collections import Counter

@@ -20,7 +20,7 @@ from codegen.ops.reducing.pooling import PoolAttributes
 from codegen.ops.reducing.reductions import ReductionAttributes
 from codegen.passes.layout.arrangement import TO_FIRST, TO_LAST
 from codegen.support import limits
-from codegen.support.errors import BadLayer
+from codegen.support.errors import LARGER_INPUT, BadLayer
 
 
 def as_image(b: Builder, source: Tensor) -> Tensor:
@@ -88,7 +88,7 @@ def _trimmed(axis: Axis, rounds_up: bool = False) -> Axis:
     if count < 1:
         raise BadLayer(
             f"its window spans {axis.reach} pixels, and its input has {axis.size}",
-            "Give the model a larger input, with --input-shape if its size is open.",
+            LARGER_INPUT,
         )
     covered = (count - 1) * axis.stride + axis.reach
     return replace(axis, after=max(covered - axis.before - axis.size, 0))
