@@ -72,7 +72,8 @@ class DepthwiseTile(Contract):
     from the address of each tap, where padding points at a row of zero points, aligned to a word.
 
     If the layer's channels are not a multiple of the packing's width, each call has them all, so
-    the last block may overlap the one before it. `out` is never the input.
+    the last block may overlap the one before it. `channels` counts outputs.
+    `out` is never the input.
     """
 
     tile: Hashable

@@ -44,22 +44,14 @@ def window_of(op: Op) -> Window:
     return operator.window(op)
 
 
-def _is_depthwise(op: Op) -> bool:
-    window = window_of(op)
-    return window.in_channels == window.groups == window.out_channels
+def depth_multiplier(window: Window) -> int:
+    """The outputs for each input channel, or 0 if an output sees more than one of those."""
+    return window.out_channels // window.groups if window.depth == 1 else 0
 
 
 ONE_GROUP = Rule("every output to see every input channel", lambda op: window_of(op).groups == 1)
-_WIDE_GROUPS = Rule(
-    "one group, or several outputs in each",
-    lambda op: window_of(op).groups == 1 or window_of(op).channel_group > 1,
-)
 # A nest that can trade scratch for speed offers a form for each of these sizes, in bytes.
 SCRATCH_SIZES = (384, 768, 1152, 1536, 2304, 3072, 4608, 6144, 7680, 9728, 12288, 15360, 20480)
-_DEPTHWISE = (
-    Rule("a depth multiplier of 1", _is_depthwise),
-    Rule(f"at most {_MAX_TAPS} taps", lambda op: window_of(op).taps <= _MAX_TAPS),
-)
 
 
 def channel_blocks(window: Window, width: int) -> list[range]:
@@ -96,7 +88,16 @@ def constants_of(packing: Packing, groups: int = 1) -> Iterator[Constant]:
         yield replace(own, along=None, stride=0) if is_shared else own
 
 
-def product(micro: Microkernel, block_bytes: Callable[[Op], int] = lambda _: 0) -> Iterator[Kernel]:
+def as_one_group(op: Op) -> Window:
+    """For a packing that gives each channel weights of 0 for the inputs of the other groups."""
+    return replace(window_of(op), groups=1)
+
+
+def product(
+    micro: Microkernel,
+    block_bytes: Callable[[Op], int] = lambda _: 0,
+    window_on: Callable[[Op], Window] = window_of,
+) -> Iterator[Kernel]:
     """Convolution and fully connected layers as a GEMM on a `GemmTile`, with im2col if needed.
 
     A tile whose speed has a `panel` takes its blocks of weights in the outer loop, and gains from
@@ -107,7 +108,7 @@ def product(micro: Microkernel, block_bytes: Callable[[Op], int] = lambda _: 0) 
         if not speed.panel or not speed.spare_bytes:
             yield Form(replace(speed, spare_bytes=speed.spare_bytes + block_bytes(op)), lower)
             return
-        window, tile, cycles = window_of(op), micro.geometry_of(op), micro.cycles
+        window, tile, cycles = window_on(op), micro.geometry_of(op), micro.cycles
         pixels, tile_bytes = window.rows.outputs * window.columns.outputs, speed.spare_bytes
         counts = (
             min(limit // tile_bytes, pixels // tile.pixels, _MOST_TILES) for limit in SCRATCH_SIZES
@@ -125,7 +126,7 @@ def product(micro: Microkernel, block_bytes: Callable[[Op], int] = lambda _: 0) 
                 yield Form(own, partial(lower, tiles=tiles, copies=True))
 
     def lower(op: Op, tiles: int = 1, copies: bool = False) -> Lowering:
-        window, packing = window_of(op), micro.packing(op)
+        window, packing = window_on(op), micro.packing(op)
         movers, length = packing.movers, window.taps * window.depth
         # A window that is not one run of the input is first copied to a patch.
         patches = (
@@ -166,16 +167,30 @@ def product(micro: Microkernel, block_bytes: Callable[[Op], int] = lambda _: 0) 
         return over_its_input(own) if is_copied and keeps_shape(window) else own
 
     (family,) = micro.families or ("conv",)
+    wide_groups = Rule(
+        "one group, or several outputs in each",
+        lambda op: window_on(op).groups == 1 or window_on(op).channel_group > 1,
+    )
     return (
         micro.kernel(
-            family, OPERATORS, types, lower, _WIDE_GROUPS, forms=forms, arguments=IN_PACKED_WEIGHTS
+            family, OPERATORS, types, lower, wide_groups, forms=forms, arguments=IN_PACKED_WEIGHTS
         )
         for types in micro.types
     )
 
 
-def depthwise(micro: Microkernel) -> Iterator[Kernel]:
-    """Depthwise convolution on a `DepthwiseTile`, which reads the input where it lies."""
+def depthwise(micro: Microkernel, multipliers: tuple[int, ...] = (1,)) -> Iterator[Kernel]:
+    """Depthwise convolution on a `DepthwiseTile`, which reads the input where it lies.
+
+    The tile takes these depth `multipliers`, each of which must divide its packing's width.
+    """
+    rules = (
+        Rule(
+            f"a depth multiplier of {' or '.join(map(str, multipliers))}",
+            lambda op: depth_multiplier(window_of(op)) in multipliers,
+        ),
+        Rule(f"at most {_MAX_TAPS} taps", lambda op: window_of(op).taps <= _MAX_TAPS),
+    )
 
     def lower(op: Op) -> Lowering:
         window, source, packing = window_of(op), op.input(0), micro.packing(op)
@@ -201,7 +216,7 @@ def depthwise(micro: Microkernel) -> Iterator[Kernel]:
 
     return (
         micro.kernel(
-            "depthwise", ["DEPTHWISE_CONV_2D"], t, lower, *_DEPTHWISE, arguments=IN_PACKED_WEIGHTS
+            "depthwise", ["DEPTHWISE_CONV_2D"], t, lower, *rules, arguments=IN_PACKED_WEIGHTS
         )
         for t in micro.types
     )

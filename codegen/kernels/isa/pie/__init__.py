@@ -12,7 +12,7 @@ from codegen.kernels.isa.pie.routines import POOL_LANES, ROUTINES
 from codegen.kernels.nests import pools
 from codegen.kernels.nests.broadcast import binary, both_move
 from codegen.kernels.nests.microkernel import Geometry, Microkernel
-from codegen.kernels.nests.windows import depthwise, product, window_of
+from codegen.kernels.nests.windows import as_one_group, depthwise, product, window_of
 from codegen.kernels.protocol import Rule, Speed
 from codegen.kernels.requantise.channels import SCALING_RULES
 from codegen.ops.arithmetic.activation import output_clamp
@@ -21,6 +21,8 @@ from codegen.target import Core
 
 # The code for one row of a window is unrolled, so a longer row is left to the other tile.
 _LONGEST_ROW = 24 * VECTOR_BYTES
+# Up to this many input channels, groups may be merged into one, with weights of 0.
+_MOST_MERGED = 32
 _TYPES = ("int8", "int16")
 _WEIGHTED = (
     Rule("weights with a zero point of 0", lambda op: op.input(1).zero_point == 0),
@@ -28,11 +30,28 @@ _WEIGHTED = (
 )
 
 
+def _has_whole_rows(op: Op) -> bool:
+    window = window_of(op)
+    return window.taps > 1 and window.columns.outputs > 1 and window.columns.dilation == 1
+
+
 def _has_short_rows(op: Op) -> bool:
     window = window_of(op)
-    rows, columns = window.rows, window.columns
-    is_short = rows.kernel == 1 or columns.kernel * window.depth <= _LONGEST_ROW
-    return window.taps > 1 and columns.outputs > 1 == columns.dilation == window.groups and is_short
+    return window.rows.kernel == 1 or window.columns.kernel * window.in_channels <= _LONGEST_ROW
+
+
+def _may_merge_groups(op: Op) -> bool:
+    """The depthwise tile is better than weights of 0 once it has half of its lanes in use."""
+    window = window_of(op)
+    most = packing.LANES - 1 if window.groups == window.out_channels else _MOST_MERGED
+    return window.groups == 1 or window.in_channels <= most
+
+
+_BY_ROWS = (
+    Rule("several windows along a row, with no dilation there", _has_whole_rows),
+    Rule(f"at most {_LONGEST_ROW} inputs in a row of its window", _has_short_rows),
+    Rule("one group, or few input channels", _may_merge_groups),
+)
 
 
 def _has_plane(op: Op) -> bool:
@@ -43,15 +62,12 @@ def _has_plane(op: Op) -> bool:
 
 def _product(by_rows: bool) -> Microkernel:
     pack = lru_cache(maxsize=2)(partial(packing.pack_product, by_rows=by_rows))
-    rows = Rule(
-        f"one group, and windows of whole rows of {_LONGEST_ROW} values at most", _has_short_rows
-    )
     return Microkernel(
-        product,
+        partial(product, window_on=as_one_group) if by_rows else product,
         "pie_rows" if by_rows else "pie",
         "pie/conv_tile",
         Speed(per_call=60),
-        (*[rows] * by_rows, *_WEIGHTED),
+        (*_BY_ROWS * by_rows, *_WEIGHTED),
         _TYPES,
         pack,
         speed_on=lambda op, speed, core: speeds.of_product(op, pack(op), speed, core, by_rows),
@@ -62,7 +78,7 @@ def _product(by_rows: bool) -> Microkernel:
 def _depthwise() -> Microkernel:
     pack = lru_cache(maxsize=2)(packing.pack_depthwise)
     return Microkernel(
-        depthwise,
+        partial(depthwise, multipliers=(1, 2, 4, 8, 16)),
         "pie",
         "pie/depthwise_tile",
         Speed(per_call=60),

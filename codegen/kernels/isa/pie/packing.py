@@ -10,7 +10,7 @@ from codegen.kernels.assembly.xtensa.pie import VECTOR_BYTES
 from codegen.kernels.assembly.xtensa.requantise import Scaling, channel_words
 from codegen.kernels.isa.pie.lines import SIGN, LineShape, Placing, lines_of
 from codegen.kernels.nests.microkernel import Blocks, Movers, Packing
-from codegen.kernels.nests.windows import channel_blocks, window_of
+from codegen.kernels.nests.windows import as_one_group, channel_blocks, depth_multiplier, window_of
 from codegen.kernels.requantise.channels import channels_of
 from codegen.kernels.requantise.sums import sums_of
 from codegen.ops.arithmetic.activation import integer_bounds
@@ -84,7 +84,9 @@ def _held_together(pieces: list[Piece]) -> list[list[Piece]]:
 
 class LanesTile(NamedTuple):
     taps: int
-    # The channels of the whole blocks' routine, if there are any, and of a last, narrow block.
+    # The outputs for each input channel.
+    multiplier: int
+    # The channels of a whole block, if there is one, and of a last, narrow block.
     widths: tuple[int, ...]
     dtype: DType
     finish: Finish
@@ -135,12 +137,17 @@ def _joined(parts: Sequence[Array]) -> Array:
 def pack_product(op: Op, by_rows: bool) -> Packing:
     """A block has its weights as [chunk, channel, piece], and then its channels' constants.
 
-    `by_rows` makes a run of each of the window's rows, so that it can be read where it lies.
+    `by_rows` makes a run of each of the window's rows, so that it can be read where it lies. A row
+    has the inputs of all groups, and those of the other groups get weights of 0.
     """
     window, own = window_of(op), _Finishing(op, (Placing(),))
-    runs = window.rows.kernel if by_rows else 1
-    tile = ProductTile(runs, own.filters.shape[1] // runs, op.output.dtype, own.finish)
-    filters = own.filters.astype(np.int8).reshape(-1, runs, tile.run)
+    runs, filters = 1, own.filters.astype(np.int8)
+    if by_rows:
+        by_group = filters.reshape(window.groups, -1, window.taps, 1, window.depth)
+        filters = by_group * np.eye(window.groups, dtype=np.int8)[:, None, None, :, None]
+        runs, window = window.rows.kernel, as_one_group(op)
+    filters = filters.reshape(window.out_channels, runs, -1)
+    tile = ProductTile(runs, filters.shape[2], op.output.dtype, own.finish)
     filters = np.pad(filters, ((0, 0), (0, 0), (0, -tile.run % VECTOR_BYTES)))
     chunks = tile.chunks
     sizes = [VECTOR_BYTES * len(chunk) for chunk in chunks.looped * chunks.times + chunks.rest]
@@ -171,7 +178,7 @@ def pack_depthwise(op: Op) -> Packing:
         weights = own.filters[block].astype(np.int8).T
         blocks.append(_joined([*weights, *(part for half in halves for part in half)]))
     widths = tuple(filter(None, (VECTOR_BYTES * (count >= VECTOR_BYTES), count % VECTOR_BYTES)))
-    tile = LanesTile(taps, widths, op.output.dtype, own.finish)
+    tile = LanesTile(taps, depth_multiplier(window_of(op)), widths, op.output.dtype, own.finish)
     return Packing(tile, [Blocks("weights", blocks, own.model_bytes), own.shared], VECTOR_BYTES)
 
 

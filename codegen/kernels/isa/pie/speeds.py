@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from codegen.ir import DType, Op
+from codegen.ir.geometry import Window
 from codegen.kernels.assembly.xtensa.pie import VECTOR_BYTES
 from codegen.kernels.assembly.xtensa.pipeline import iteration_cycles, loop_cycles
 from codegen.kernels.isa.pie.packing import LANES
@@ -17,7 +18,7 @@ from codegen.kernels.isa.pie.routines.binary import EACH_VECTOR
 from codegen.kernels.isa.pie.routines.common import EACH_PIXEL
 from codegen.kernels.nests.broadcast import merge_dimensions
 from codegen.kernels.nests.microkernel import Packing
-from codegen.kernels.nests.windows import TapGeometry, unpadded_share, window_of
+from codegen.kernels.nests.windows import TapGeometry, as_one_group, unpadded_share, window_of
 from codegen.kernels.protocol import Speed
 from codegen.ops.arithmetic.activation import output_clamp
 from codegen.ops.elementwise.binary import scaling
@@ -50,7 +51,7 @@ def _of_packed(packing: Packing, speed: Speed, code_bytes: int) -> Speed:
 
 
 def of_product(op: Op, packing: Packing, speed: Speed, core: Core, by_rows: bool) -> Speed:
-    window, dtype = window_of(op), op.output.dtype
+    window, dtype = (as_one_group if by_rows else window_of)(op), op.output.dtype
     count, length = window.out_channels // window.groups, window.taps * window.depth
     pixels, blocks = window.rows.outputs * window.columns.outputs, -(-count // LANES)
     gathers = window.taps > 1 or window.is_padded
@@ -64,38 +65,46 @@ def of_product(op: Op, packing: Packing, speed: Speed, core: Core, by_rows: bool
         strides=(VECTOR_BYTES, VECTOR_BYTES),
         alignments=(reading, _alignment(dtype, count)),
     )
-    run_bytes = window.columns.kernel * window.depth * dtype.size
-    copying = 2 * run_bytes if run_bytes < VECTOR_BYTES else _CALL + 30 + run_bytes / 3
-    inside = unpadded_share(window)
-    patch = _CALL + window.rows.kernel * copying + (1 - inside) * (_CLIPPING + _CALL + length / 16)
-    speed = replace(_of_packed(packing, speed, code_bytes), per_panel=_CALL + _BLOCK * blocks)
+    speed = replace(_of_packed(packing, speed, code_bytes), panel=pixels)
     if by_rows:
         # Each window that meets padding is a call of its own, and so is each row of the others.
-        calls = round((1 - inside) * pixels) + window.rows.outputs
-        border = _CLIPPING + _CALL * (2 + window.rows.kernel) + length * dtype.size
-        patch, speed = (1 - inside) * border, replace(speed, panel=max(pixels // calls, 1))
+        calls = round((1 - unpadded_share(window)) * pixels) + window.rows.outputs
+        speed = replace(speed, panel=max(pixels // calls, 1))
     elif gathers:
         speed = replace(speed, panel=1, spare_bytes=length * dtype.size)
-    else:
-        patch, speed = 0, replace(speed, panel=pixels)
-    return replace(
-        speed,
-        per_output=(blocks * cycles + patch) / count,
-        per_panel=speed.per_panel * window.groups,
-    )
+    patch = _patch_cycles(window, dtype, by_rows) if gathers else 0
+    per_panel = window.groups * (_CALL + _BLOCK * blocks)
+    return replace(speed, per_output=(blocks * cycles + patch) / count, per_panel=per_panel)
+
+
+def _patch_cycles(window: Window, dtype: DType, by_rows: bool) -> float:
+    """To gather a window, on average. One that is not whole rows is copied a tap at a time."""
+
+    def copying(runs: int) -> float:
+        size = window.taps * window.depth * dtype.size // runs
+        in_bytes = 0 if size % VECTOR_BYTES == 0 else min(size, VECTOR_BYTES)
+        return runs * (2 * _CALL + 4 * in_bytes + size / 3)
+
+    clipping = _CLIPPING + _CALL
+    if window.groups > 1 or window.columns.dilation > 1:
+        return clipping + copying(window.taps)
+    rows, inside = window.rows.kernel, unpadded_share(window)
+    size = window.taps * window.depth * dtype.size
+    whole = _CALL + 3 * size if size < rows * VECTOR_BYTES else copying(rows)
+    return (1 - inside) * (clipping + copying(rows)) + (0 if by_rows else inside * whole)
 
 
 def of_depthwise(op: Op, packing: Packing, speed: Speed, core: Core) -> Speed:
-    window, alignment = window_of(op), _alignment(op.output.dtype, op.output.shape[-1])
-    count = window.out_channels
-    geometry = TapGeometry(window.columns.kernel, window.columns.size * count, *[count] * 3)
+    window = window_of(op)
+    count, pixel = window.out_channels, window.in_channels
+    geometry = TapGeometry(window.columns.kernel, window.columns.size * pixel, pixel, pixel, count)
     cycles, _, code_bytes = _priced(
         core,
         "depthwise_tile",
         EACH_PIXEL,
         tile=packing.tile,
         geometry=geometry,
-        alignments=(alignment, alignment),
+        alignments=tuple(_alignment(op.output.dtype, own) for own in (pixel, count)),
     )
     border = (1 - unpadded_share(window)) * (_CALL + _TAP * window.taps)
     speed = replace(_of_packed(packing, speed, code_bytes), panel=window.columns.outputs)

@@ -23,13 +23,14 @@ def move_bytes(asm: Pie, to: Register, source: Register, count: Register, spare:
 
 def _in_three_parts(asm: Pie, in_bytes: Callable[[], None], in_vectors: Callable[[], None]) -> None:
     """Each part has its count in `_TURNS`."""
+    asm("blti", _COUNT, VECTOR_BYTES, last := asm.label())
     asm("neg", _TURNS, _TO)
     asm("extui", _TURNS, _TURNS, 0, 4)
-    asm("min", _TURNS, _TURNS, _COUNT)
     asm("sub", _COUNT, _COUNT, _TURNS)
     in_bytes()
     asm("srli", _TURNS, _COUNT, 4)
     in_vectors()
+    asm.place(last)
     asm("extui", _TURNS, _COUNT, 0, 4)
     in_bytes()
 

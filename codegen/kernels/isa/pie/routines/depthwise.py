@@ -38,7 +38,7 @@ def depthwise_tile(
     frame = asm.push(source=IN, out=OUT, channels=SPARE, pixels=PIXELS)
     pixel = _Pixel(asm, tile, geometry, alignments)
     for width in tile.widths:
-        steps = (VECTOR_BYTES * size,) * 2
+        steps = VECTOR_BYTES * size // tile.multiplier, VECTOR_BYTES * size
         with (
             common.each_block(asm, frame, width, steps) if width == VECTOR_BYTES else nullcontext()
         ):
@@ -71,6 +71,9 @@ class _Pixel:
     ) -> None:
         self._asm, self._tile, self._geometry = asm, tile, geometry
         self._in_alignment, self._out_alignment = alignments
+        if VECTOR_BYTES in tile.widths:
+            step = VECTOR_BYTES * tile.dtype.size // tile.multiplier
+            self._in_alignment = math.gcd(self._in_alignment, step)
         self._spilled = common.SpilledSums(asm)
         if isinstance(tile.finish, LineShape):
             self._spilled.begin()
@@ -122,6 +125,7 @@ class _Pixel:
     def _add_up(self, width: int, fetch: Callable[[int, Register, int], None]) -> None:
         """Taps take turns between two sets of registers, so that one loads as the other is used."""
         asm, geometry, taps = self._asm, self._geometry, self._tile.taps
+        inputs = width // self._tile.multiplier
         if not geometry:
             asm("l32i", _ADDRESSES[0], _TAPS, 0)
         asm("ee.zero.qacc")
@@ -131,22 +135,26 @@ class _Pixel:
             if geometry:
                 offset = geometry.offset(tap) * self._tile.dtype.size
                 asm.move(IN, offset)
-                fetch(turn, IN, width)
+                fetch(turn, IN, inputs)
                 asm.move(IN, -offset)
             else:
                 asm("add", _ADDRESSES[turn], _ADDRESSES[turn], IN)
-                fetch(turn, _ADDRESSES[turn], width)
+                fetch(turn, _ADDRESSES[turn], inputs)
                 if tap + 1 < taps:
                     asm("l32i", _ADDRESSES[1 - turn], _TAPS, 4 * (tap + 1))
+            # Interleaving a vector with a copy of itself gives each input twice.
+            for _ in range(self._tile.multiplier.bit_length() - 1):
+                asm("ee.andq", Q[5], Q[turn], Q[turn])
+                asm("ee.vzip.8", Q[turn], Q[5])
             asm("ee.vmulas.s8.qacc", Q[turn], Q[2 + turn])
         self._spilled.store(halves=1 + (width > LANES))
 
-    def _fetch(self, turn: int, pointer: Register, width: int) -> None:
-        self._asm.fetch([Q[turn]], pointer, width, self._in_alignment, Q[6 + turn])
+    def _fetch(self, turn: int, pointer: Register, count: int) -> None:
+        self._asm.fetch([Q[turn]], pointer, count, self._in_alignment, Q[6 + turn])
 
-    def _fetch_high(self, turn: int, pointer: Register, width: int) -> None:
-        common.fetch_half(self._asm, Q[turn], pointer, width, self._in_alignment, True)
+    def _fetch_high(self, turn: int, pointer: Register, count: int) -> None:
+        common.fetch_half(self._asm, Q[turn], pointer, count, self._in_alignment, True)
 
-    def _fetch_low(self, turn: int, pointer: Register, width: int) -> None:
-        common.fetch_half(self._asm, Q[turn], pointer, width, self._in_alignment, False)
+    def _fetch_low(self, turn: int, pointer: Register, count: int) -> None:
+        common.fetch_half(self._asm, Q[turn], pointer, count, self._in_alignment, False)
         self._asm("ee.xorq", Q[turn], Q[turn], Q[4])
