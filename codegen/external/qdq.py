@@ -26,8 +26,11 @@ _INT8_STEPS = 255
 _LARGEST_WEIGHT = 127
 # A bias takes at most this many steps, which leaves room in 32 bits for the sum.
 _LARGEST_BIAS = 2**30
-# The positions of a recurrent node's first state and first cell.
-_STATES = (5, 6)
+# For a recurrent node's hidden state and for its cell: the position of the first among its inputs,
+# that of the last among its outputs, and the least range that both get.
+_STATES = ((5, 1, 1.0), (6, 2, 8.0))
+# A state can grow for longer than the samples last.
+_STATE_HEADROOM = 2
 
 
 class Rounding(NamedTuple):
@@ -76,8 +79,8 @@ class _Writer:
         self._owner: str | None = None
         # Tensors that an integer layer hands on unrounded, to the next node of the same layer.
         self._inner: set[str] = set()
-        # Other versions of tensors, by the original's name and their own precision.
-        self._versions: dict[tuple[str, Precision], str] = {}
+        # Other versions of tensors, by the original's name and their own rounding.
+        self._versions: dict[tuple[str, Rounding], str] = {}
         self._shared: dict[tuple[object, ...], str] = {}
         self.roundings: dict[str, Rounding] = {}
         self.owners: list[str | None] = []
@@ -99,10 +102,19 @@ class _Writer:
 
     def _in_integers(self, node: NodeProto, layer: SourceLayer, precision: Precision) -> None:
         is_recurrent = layer.role is Role.RECURRENT
+        states = self._of_states(node) if is_recurrent else {}
         for position, name in enumerate(node.input):
-            if name in layer.inputs and not (position and layer.bond is Bond.MOVES):
-                is_state = is_recurrent and position in _STATES
-                node.input[position] = self._state(name) if is_state else self._as(name, precision)
+            if position and name in states and name in layer.inputs:
+                source = self._inputs.get(name, name)
+                node.input[position] = self._version(name, source, states[name])
+            elif name in layer.inputs and layer.bond is not Bond.MOVES:
+                node.input[position] = self._as(name, precision)
+            elif name in layer.inputs and not position:
+                # A recurrent layer's state is wider than the layer, and is moved as it is.
+                source = self.roundings.get(self._inputs.get(name, name))
+                node.input[0] = self._as(
+                    name, max(precision, source.precision if source else precision)
+                )
         if layer.role is Role.WEIGHTED or is_recurrent:
             self._round_weights(node)
         elif not (layer.is_function or node.op_type in NORMALISATIONS):
@@ -117,8 +129,7 @@ class _Writer:
                 self._inner.add(name)
                 continue
             node.output[position] = self._names.fresh(f"{name}_exact")
-            is_state = is_recurrent and position > 0
-            own = self._of_state(name) if is_state else self._of_result(name, node, layer)
+            own = states.get(name) or self._of_result(name, node, layer)
             results.append((node.output[position], own, name))
         self._append(node)
         for result in results:
@@ -150,31 +161,33 @@ class _Writer:
                 return self._version(name, self._as(name, widest), self._own(name, precision))
         return self._version(name, self._inputs.get(name, name), self._own(name, precision))
 
-    def _state(self, name: str) -> str:
-        return self._version(name, self._inputs.get(name, name), self._of_state(name))
-
     def _version(self, name: str, source: str, rounding: Rounding) -> str:
         if source in self.roundings and self.roundings[source].precision is rounding.precision:
             return source
-        if (name, rounding.precision) not in self._versions:
-            self._versions[name, rounding.precision] = self._rounded(source, rounding)
-        return self._versions[name, rounding.precision]
+        if (name, rounding) not in self._versions:
+            self._versions[name, rounding] = self._rounded(source, rounding)
+        return self._versions[name, rounding]
 
     def _own(self, name: str, precision: Precision) -> Rounding:
         return Rounding.spanning(self._survey.span(name, precision), precision)
 
-    def _of_state(self, name: str) -> Rounding:
-        """A recurrent layer keeps its state at a power of two, so this needs no conversion.
+    def _of_states(self, node: NodeProto) -> dict[str, Rounding]:
+        """Of a recurrent node's first and last states, which share one so that they can be fed back.
 
-        A state that was only ever given as zeros can still hold what a gate gives.
+        The layer keeps its state at a power of two, so that needs no conversion.
         """
-        largest = max(self._survey.span(name, Precision.INT16).largest, 1)
-        return Rounding(Precision.INT16, 2.0 ** (math.ceil(math.log2(largest)) - 15))
+        ranges, found = self._survey.ranges, {}
+        for first, last, least in _STATES:
+            names = [n for n in (*node.input[first:][:1], *node.output[last:][:1]) if n in ranges]
+            largest = max([least, *(_STATE_HEADROOM * ranges[name].largest for name in names)])
+            scale = 2.0 ** (math.ceil(math.log2(largest)) - 15)
+            found |= dict.fromkeys(names, Rounding(Precision.INT16, scale))
+        return found
 
     def _of_result(self, name: str, node: NodeProto, layer: SourceLayer) -> Rounding:
         precision, ranges = self._mix[layer.name], self._survey.ranges
         source = self.roundings.get(node.input[0])
-        if layer.bond is Bond.MOVES and source and source.precision is precision:
+        if layer.bond is Bond.MOVES and source and source.precision >= precision:
             # Padding, and the overshoot of a cubic resize, can lie outside the input's range.
             if all(ranges[own].rounded().covers(ranges[name]) for own in layer.inputs):
                 return source

@@ -146,8 +146,9 @@ class TfliteQuantiser(Quantiser):
                 # A recipe finds a layer by its outputs' names, each of which a semicolon follows.
                 add(f"^{re.escape(layer.name)};", kinds.ALL_SUPPORTED, mix[layer.name])
         # A recipe has one setting for all of the inputs, and one for all of the outputs.
-        first = [mix[x.name] for name in survey.inputs for x in survey.readers[name] if x.outputs]
-        last = [mix[survey.writers[name].name] for name in survey.outputs if name in survey.writers]
+        readers = (layer for name in survey.inputs for layer in survey.readers[name])
+        writers = (survey.writers[name] for name in survey.outputs if name in survey.writers)
+        first, last = ([mix[x.name] for x in own if x.can_be_integer] for own in (readers, writers))
         first += [Precision.FLOAT] * self._float_inputs
         if survey.state:
             first = last = first + last
