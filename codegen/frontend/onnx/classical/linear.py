@@ -11,11 +11,10 @@ from codegen.frontend.onnx.classical.scores import (
     exceeds,
     labelled,
     listed,
+    of_both_classes,
     samples,
     transform_of,
     transformed,
-    with_complement,
-    with_opposite,
 )
 from codegen.frontend.onnx.node import Lowering, Node, unsupported
 from codegen.frontend.onnx.operators.elementwise import chosen, scaled
@@ -34,13 +33,6 @@ def _affine(b: Builder, rows: Tensor, weights: Array, offsets: Array | float) ->
         raise BadLayer(f"it takes {weights.shape[1]} features, and its input has {rows.shape[1]}")
     bias = np.broadcast_to(offsets, len(weights))
     return b.layer("FULLY_CONNECTED", rows, weights, bias, own=DenseAttributes())
-
-
-def _lone_score(b: Builder, score: Tensor, transform: str, is_margin: bool) -> Tensor:
-    """Two columns from one score."""
-    if transform == "PROBIT":
-        raise unsupported("PROBIT of one score for two classes")
-    return with_opposite(b, score) if is_margin else with_complement(b, score)
 
 
 def _linear_scores(b: Builder, node: Node, outputs: int | None) -> Tensor:
@@ -64,7 +56,7 @@ def _linear_classifier(b: Builder, node: Node) -> list[Tensor]:
         return [labelled(b, classes, best(b, scores)), transformed(b, scores, transform)]
     if len(classes) != 2:
         return [labelled(b, np.arange(2), exceeds(b, scores, 0)), transformed(b, scores, transform)]
-    columns = _lone_score(b, scores, transform, is_margin=False)
+    columns = of_both_classes(b, scores, transform, is_margin=False)
     return [labelled(b, classes, exceeds(b, scores, 0)), columns]
 
 
@@ -150,7 +142,7 @@ def _svm_classifier(b: Builder, node: Node) -> list[Tensor]:
         chances = b.layer("MINIMUM", b.layer("MAXIMUM", chances, _LEAST_CHANCE), 1 - _LEAST_CHANCE)
         scores = b.layer("COUPLE_PAIRS", chances)
     elif len(classes) == 2:
-        return [labels, _lone_score(b, decisions, transform, is_margin=transform == "NONE")]
+        return [labels, of_both_classes(b, decisions, transform, is_margin=transform == "NONE")]
     return [labels, transformed(b, scores, transform)]
 
 

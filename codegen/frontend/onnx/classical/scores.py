@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from codegen.frontend.onnx.builder import Builder
-from codegen.frontend.onnx.node import Node
+from codegen.frontend.onnx.node import Node, unsupported
 from codegen.frontend.onnx.operators.elementwise import chosen, scaled
 from codegen.frontend.onnx.operators.moving import joined
 from codegen.ir import Array, DType, Tensor, format_shape
@@ -57,7 +57,7 @@ def transformed(b: Builder, scores: Tensor, transform: str) -> Tensor:
         return b.layer("SOFTMAX", scores, own=SoftmaxAttributes(beta=1.0))
     powers = b.layer("EXP", b.layer("SUB", scores, over_rows(b, "REDUCE_MAX", scores)))
     counts = exceeds(b, b.layer("ABS", scores), _NEGLIGIBLE)
-    powers = chosen(b, counts, powers, b.constant(np.float32(0)[...]))
+    powers = chosen(b, counts, powers, b.constant(np.zeros((), np.float32)))
     return b.layer("DIV", powers, over_rows(b, "SUM", powers))
 
 
@@ -70,14 +70,18 @@ def _probit(b: Builder, chances: Tensor) -> Tensor:
     return b.layer("MUL", size, b.layer("SIGN", centred))
 
 
-def with_complement(b: Builder, score: Tensor) -> Tensor:
-    """Both classes' columns, from the second one's probability."""
-    return joined(b, [b.layer("SUB", 1, score), score], 1)
-
-
 def with_opposite(b: Builder, score: Tensor) -> Tensor:
     """Both classes' columns, from the second one's margin."""
     return joined(b, [b.layer("NEG", score), score], 1)
+
+
+def of_both_classes(b: Builder, score: Tensor, transform: str, is_margin: bool) -> Tensor:
+    """Both classes' columns, from the second one's margin or probability. No softmax applies."""
+    if transform == "PROBIT":
+        raise unsupported("PROBIT of one score for two classes")
+    if transform == "LOGISTIC":
+        return b.layer("LOGISTIC", with_opposite(b, score))
+    return with_opposite(b, score) if is_margin else joined(b, [b.layer("SUB", 1, score), score], 1)
 
 
 def exceeds(b: Builder, scores: Tensor, threshold: float) -> Tensor:

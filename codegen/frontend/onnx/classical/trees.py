@@ -13,10 +13,10 @@ from codegen.frontend.onnx.classical.scores import (
     exceeds,
     labelled,
     listed,
+    of_both_classes,
     samples,
     transform_of,
     transformed,
-    with_complement,
     with_opposite,
 )
 from codegen.frontend.onnx.classical.tree_tables import (
@@ -209,21 +209,16 @@ def _of_two_classes(
     named = set(listed(node, "class_ids").tolist())
     threshold = 0.5 if are_chances and len(named) == 1 else 0
     if named == {0} and base.size < 2:
-        if transform == "PROBIT":
-            raise unsupported("PROBIT of one score for two classes")
         score = _plus(b, _sums(b, rows, tables, 1)[0], base)
         labels = labelled(b, classes, exceeds(b, score, threshold))
-        if are_chances:
-            return [labels, with_complement(b, score)]
-        margins = with_opposite(b, score)
-        return [labels, b.layer("LOGISTIC", margins) if transform == "LOGISTIC" else margins]
-    if named != {0} and 1 not in tables.always_named():
-        raise unsupported("a model of two classes whose leaves name the second only at times")
+        return [labels, of_both_classes(b, score, transform, is_margin=not are_chances)]
+    if named != {0} and (1 not in tables.always_named() or (named == {1} and base.size)):
+        raise unsupported("this way to store the scores of two classes")
     sums, _ = _sums(b, rows, tables, 2)
     if base.size == 2 and named != {0}:
         scores = with_opposite(b, _plus(b, sliced(b, sums, {1: slice(1)}), base[1:]))
     else:
-        scores = _plus(b, sums, np.append(base, np.float32(0)) if base.size == 1 else base)
+        scores = _plus(b, sums, np.append(base[:1], np.float32(0)) if base.size else base)
     deciding = sliced(b, scores, {1: slice(1) if named == {0} else slice(1, 2)})
     labels = labelled(b, classes, exceeds(b, deciding, threshold))
     return [labels, transformed(b, scores, transform)]
