@@ -1,6 +1,6 @@
 """The runtimes that `verify --against` and the tests compare with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from codegen.external.child import Dependency
 from codegen.ir import Array
+from codegen.ir.graph import Classes
 from codegen.passes.prepare.carry_state import StatePair
 
 RUNTIMES = {
@@ -23,17 +24,31 @@ Results = list[list[Array]]
 _ARENA_BYTES = 256 * 2**20
 
 
-def _in_turn(
-    run: Callable[[Sequence[Array]], list[Array]], cases: Cases, state: Sequence[StatePair]
-) -> Results:
-    """Feeds a runtime the state that it gave itself. The cases and the results leave state out."""
-    values, feeding = [pair.initial for pair in state], {pair.output for pair in state}
-    results = []
+def consecutive_runs(
+    run: Callable[[Sequence[Array]], list[Array]],
+    cases: Iterable[Sequence[Array]],
+    state: Sequence[StatePair],
+) -> Iterator[tuple[Sequence[Array], list[Array]]]:
+    """Feeds a runtime the state that it gave itself, and yields each run's inputs and outputs."""
+    values = [pair.initial for pair in state]
     for case in cases:
-        outputs = run(_with_state(case, state, values))
+        inputs = _with_state(case, state, values)
+        outputs = run(inputs)
         values = [pair.next_input(outputs[pair.output]) for pair in state]
-        results.append([output for at, output in enumerate(outputs) if at not in feeding])
-    return results
+        yield inputs, outputs
+
+
+def in_turn(
+    run: Callable[[Sequence[Array]], list[Array]],
+    cases: Iterable[Sequence[Array]],
+    state: Sequence[StatePair],
+) -> Results:
+    """The same, for only the outputs that are not state."""
+    feeding = {pair.output for pair in state}
+    return [
+        [output for at, output in enumerate(outputs) if at not in feeding]
+        for _, outputs in consecutive_runs(run, cases, state)
+    ]
 
 
 def _with_state(
@@ -59,7 +74,7 @@ def run_tflm(
         interpreter.invoke()
         return [np.array(interpreter.GetTensor(i, 0)["tensor_data"]) for i in tensor_ids]
 
-    return _in_turn(run, cases, state)
+    return in_turn(run, cases, state)
 
 
 def run_litert(
@@ -79,7 +94,7 @@ def run_litert(
         interpreter.invoke()
         return [np.array(interpreter.get_tensor(i)) for i in tensor_ids]
 
-    return _in_turn(run, cases, state)
+    return in_turn(run, cases, state)
 
 
 def run_litert_signature(
@@ -96,7 +111,7 @@ def run_litert_signature(
         found = runner(**dict(zip(inputs, case, strict=True)))
         return [np.array(found[key]) for key in outputs]
 
-    return _in_turn(run, cases, state)
+    return in_turn(run, cases, state)
 
 
 def _litert(content: bytes) -> Any:
@@ -111,9 +126,15 @@ def _litert(content: bytes) -> Any:
 
 def run_onnxruntime(path: Path, cases: Cases, state: Sequence[StatePair] = ()) -> Results:
     import onnx
-    import onnxruntime
 
     from codegen.external.exact_onnx import made_exact
+
+    return in_turn(onnx_runner(made_exact(onnx.load(path)).SerializeToString()), cases, state)
+
+
+def onnx_runner(content: bytes) -> Callable[[Sequence[Array]], list[Array]]:
+    """Runs a file's nodes one by one, as they stand."""
+    import onnxruntime
 
     options = onnxruntime.SessionOptions()
     # Its optimiser would fuse nodes into the very kernels that `made_exact` avoids.
@@ -122,7 +143,6 @@ def run_onnxruntime(path: Path, cases: Cases, state: Sequence[StatePair] = ()) -
     options.intra_op_num_threads = 1
     # An error still reaches the caller, as an exception.
     options.log_severity_level = 4
-    content = made_exact(onnx.load(path)).SerializeToString()
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
     def run(case: Sequence[Array]) -> list[Array]:
@@ -133,4 +153,11 @@ def run_onnxruntime(path: Path, cases: Cases, state: Sequence[StatePair] = ()) -
         }
         return list(session.run(None, fed))
 
-    return _in_turn(run, cases, state)
+    return run
+
+
+def as_numbers(value: Any, classes: Classes) -> Array:
+    """ONNX Runtime gives a ZipMap as a list of dictionaries, and a text label as text."""
+    if isinstance(value, list):
+        return np.array([[row[name] for name in classes] for row in value], np.float32)
+    return np.asarray(np.vectorize(classes.index)(value) if value.dtype == object else value)
