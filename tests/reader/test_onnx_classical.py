@@ -114,11 +114,17 @@ def test_the_newer_ensemble_with_sets(tmp_path):
         **{"nodes_falseleafs": [0, 1, 1, 1], "nodes_falsenodeids": [2, 1, 3, 0]},
         **{"leaf_targetids": [0, 1, 0, 1, 1], "tree_roots": [0, 3], "n_targets": 2, **_ML},
     }
-    for function, transform in ((0, 0), (1, 1), (2, 2), (3, 3)):
+    for function, transform in ((0, 0), (1, 0), (2, 0), (3, 3)):
         outputs.append(
             net.TreeEnsemble(x, **own, aggregate_function=function, post_transform=transform)
         )
     _check(net, tmp_path, outputs, [net.rng.choice(np.float32([0, 1, 2, 3, 4, np.nan]), (100, 2))])
+    # ONNX Runtime takes each of these two transforms for the other.
+    others = [net.TreeEnsemble(x, **own, post_transform=number) for number in (1, 2)]
+    analysis = analysed(net.save(tmp_path, outputs[1], *others))
+    sums, softmax, logistic = reference_outputs(analysis, [np.ones((100, 2), np.float32)])
+    np.testing.assert_allclose(softmax, np.exp(sums) / np.exp(sums[0]).sum(), rtol=1e-5)
+    np.testing.assert_allclose(logistic, 1 / (1 + np.exp(-sums)), rtol=1e-5)
 
 
 @pytest.mark.slow

@@ -53,7 +53,7 @@ def test_a_cache_is_written_in_place(tmp_path):
     net = Net()
     analysis = analysed(net.save(tmp_path, _cache(net)))
     assert kinds(analysis) == ["SCATTER"]
-    assert build(analysis).plan.arena_bytes < 1.1 * analysis.source.inputs[0].nbytes
+    assert build(analysis).plan.total_size < 1.1 * analysis.source.inputs[0].nbytes
 
 
 @pytest.mark.slow

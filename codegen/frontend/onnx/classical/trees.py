@@ -177,7 +177,9 @@ def _regressor(b: Builder, node: Node) -> Tensor:
 def _ensemble(b: Builder, node: Node) -> Tensor:
     function = list(_FUNCTIONS)[node.choice("aggregate_function", 1, *range(len(_FUNCTIONS)))]
     transform = TRANSFORMS[node.choice("post_transform", *range(len(TRANSFORMS)))]
-    return transformed(b, _regressed(b, node, _indexed_ensemble(node), function), transform)
+    scores = _regressed(b, node, _indexed_ensemble(node), function)
+    # This operator stands for a classifier too, so even a lone score is made a probability.
+    return b.layer(transform, scores) if transform == "LOGISTIC" else transformed(b, scores, transform)
 
 
 def _classifier(b: Builder, node: Node) -> list[Tensor]:
