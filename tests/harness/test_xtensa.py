@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from codegen.harness.bench.measure import instructions
-
 from codegen.harness.run.workspace import Workspace
 from codegen.kernels.assembly.records import Register
 from codegen.kernels.assembly.xtensa.opcodes import OPCODES

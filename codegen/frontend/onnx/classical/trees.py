@@ -179,7 +179,9 @@ def _ensemble(b: Builder, node: Node) -> Tensor:
     transform = TRANSFORMS[node.choice("post_transform", *range(len(TRANSFORMS)))]
     scores = _regressed(b, node, _indexed_ensemble(node), function)
     # This operator stands for a classifier too, so even a lone score is made a probability.
-    return b.layer(transform, scores) if transform == "LOGISTIC" else transformed(b, scores, transform)
+    return (
+        b.layer(transform, scores) if transform == "LOGISTIC" else transformed(b, scores, transform)
+    )
 
 
 def _classifier(b: Builder, node: Node) -> list[Tensor]:
