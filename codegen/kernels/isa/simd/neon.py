@@ -71,7 +71,7 @@ _FLOAT_PRODUCT = Product(
     ("vfmaq_laneq_f32({sums}, {weights}, {values}, {group})",),
     1,
     latency=8,
-    loads_ahead=2,
+    loads_ahead=True,
 )
 _HALF_PRODUCT = Product(
     DType.INT16,
@@ -83,7 +83,7 @@ _HALF_PRODUCT = Product(
     ),
     1,
     latency=2,
-    loads_ahead=2,
+    loads_ahead=True,
 )
 
 # Its rates are a Cortex-A53's, which issues in order and loads half a vector in a cycle.
@@ -121,7 +121,7 @@ WITH_DOT_PRODUCT = replace(
             ("vdotq_laneq_s32({sums}, {weights}, {values}, {group})",),
             0.5,
             2,
-            loads_ahead=2,
+            loads_ahead=True,
         ),
     },
     load_cycles=0.25,

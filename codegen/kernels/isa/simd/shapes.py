@@ -41,9 +41,9 @@ class Work(NamedTuple):
 
 
 def registers_needed(product: Product, pixels: int, vectors: int) -> int:
-    """The sums, all of one operand, and the other operand's current vectors."""
+    """The sums, all of one operand, the other's current vectors, and a constant of the epilogue."""
     held = min(pixels, vectors) if product.broadcasts else pixels
-    return pixels * vectors + held + 1 + 2 * product.loads_ahead + product.temporaries
+    return pixels * vectors + held + (2 * product.ahead(vectors) or 1) + product.temporaries + 1
 
 
 def _tile_cycles(unit: VectorUnit, product: Product, pixels: int, vectors: int) -> float:
@@ -89,7 +89,8 @@ def tile_for(unit: VectorUnit, product: Product, work: Work) -> Geometry:
         if registers_needed(product, pixels, vectors) <= unit.registers
         and not (is_paired and vectors % 2 and vectors < needed)
     )
-    return min(tiles, key=cycles)
+    # Of two that are as fast, the wider has fewer rows of input to load before it starts.
+    return min(tiles, key=lambda tile: (round(cycles(tile), 6), -tile.channels))
 
 
 def geometry_of(op: Op, unit: VectorUnit, in_strips: bool = False) -> Geometry:

@@ -46,13 +46,20 @@ class Product(NamedTuple):
     latency: int = 1
     # Registers that hold a product until it is added.
     temporaries: int = 0
-    # Vectors of weights that are loaded while as many others are in use, for a core that issues in
+    # Whether the next weights are loaded while others are in use, as suits a core that issues in
     # order and has the registers.
-    loads_ahead: int = 0
+    loads_ahead: bool = False
 
     @property
     def broadcasts(self) -> bool:
         return self.group == self.per_load
+
+    def ahead(self, vectors: int) -> int:
+        """The vectors of weights that are loaded ahead, by a tile with so many vectors of sums.
+
+        They are those of whole groups, and at least the two that one instruction can load.
+        """
+        return max(-(-vectors // len(self.additions)), 2) * self.loads_ahead
 
 
 @dataclass(frozen=True, eq=False)

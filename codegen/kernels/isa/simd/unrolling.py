@@ -132,7 +132,8 @@ class UnrolledProduct:
 
     def _vector_by_vector(self, values: range) -> Iterator[Statement]:
         """Where the product `loads_ahead`, each batch of weights is loaded a turn before its use."""
-        ahead, size = self.product.loads_ahead, self.product.loads_ahead or 1
+        ahead = self.product.ahead(self.vectors)
+        size = ahead or 1
         weights = [(value, n) for value in values for n in range(self._weight_vectors)]
         loads = [self._weights(*own, i % (size + ahead)) for i, own in enumerate(weights)]
         yield from loads[:ahead]
