@@ -21,6 +21,7 @@ _FLOATS = {
     "load_packed": "_mm256_loadu_ps({0})",
     "store": "_mm256_storeu_ps({0}, {1})",
     "from_longs": "_mm256_castsi256_ps(_mm256_setr_epi64x({0}))",
+    "broadcast": "_mm256_broadcast_ss({0})",
     "multiply": "_mm256_mul_ps({0}, {1})",
     "divide": "_mm256_div_ps({0}, {1})",
     "multiply_add": "_mm256_fmadd_ps({0}, {1}, {2})",

@@ -11,7 +11,7 @@ from codegen.kernels.isa.simd.unit import VectorUnit
 from codegen.kernels.nests import pools
 from codegen.kernels.nests.broadcast import binary
 from codegen.kernels.nests.dot import dot
-from codegen.kernels.nests.dynamic import dynamic
+from codegen.kernels.nests.dynamic import dynamic, rounding
 from codegen.kernels.nests.integer_recurrence import integer_recurrence
 from codegen.kernels.nests.lookup import ONE_TABLE, lookup
 from codegen.kernels.nests.matrices import float_panels, panels
@@ -35,8 +35,11 @@ _FLOATS, _QUANTISED = ("float32",), ("int8", "uint8", "int16")
 _TIME_STEPS = 6
 # The most values of one vector that a tile widens on the stack.
 _LONGEST = 2048
+# The template whose macros round floats to int8 levels.
+_LEVELS = "simd/levels.j2"
 
 _SMALL = Rule("a multiplier below 1/2", lambda op: short_epilogue(op) is not None)
+_WHOLE_CHANNELS = Rule("at most one scale for each channel", lambda op: not op.input(1).block)
 _OF_BYTES = Rule("results of one byte", lambda op: op.output.dtype in (DType.INT8, DType.UINT8))
 
 
@@ -65,7 +68,10 @@ _Maker = Callable[..., Microkernel]
 
 
 def _with_weights(unit: VectorUnit, micro: _Maker) -> Iterator[Microkernel]:
-    for types, rules in ((INTEGER_TYPES, (FIXED_OR_INT8, *SCALING_RULES)), (_FLOATS, (FINITE,))):
+    for types, rules in (
+        (INTEGER_TYPES, (FIXED_OR_INT8, *SCALING_RULES)),
+        ((*_FLOATS, "float32 by int8"), (FINITE, _WHOLE_CHANNELS)),
+    ):
         yield replace(
             micro(product, "gemm_tile", Speed(), *rules, types=types),
             pack=partial(tiles.pack_product, unit=unit),
@@ -108,9 +114,10 @@ def _with_weights(unit: VectorUnit, micro: _Maker) -> Iterator[Microkernel]:
         micro(nest, "gemm_tile", shapes.of_whole_sums(unit, DType.INT16, 0.2)),
         geometry=Geometry(channels=8, lanes=8),
     )
-    speed = replace(shapes.of_whole_sums(unit, DType.INT8, 5), per_input=8)
-    nest = partial(dynamic, pack=partial(tiles.pack_dynamic, unit=unit))
+    speed = replace(shapes.of_whole_sums(unit, DType.INT8, 5), per_input=2 * unit.cycles)
+    nest = partial(dynamic, pack=partial(tiles.pack_dynamic, unit=unit), ends=_LEVELS)
     yield micro(nest, of_bytes, speed, _short(lambda op: window_of(op).depth))
+    yield micro(partial(rounding, ends=_LEVELS), "to_levels", shapes.of_elements(unit, 16))
 
 
 def _with_matrices(unit: VectorUnit, micro: _Maker) -> Iterator[Microkernel]:

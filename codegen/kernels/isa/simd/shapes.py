@@ -48,7 +48,9 @@ def registers_needed(product: Product, pixels: int, vectors: int) -> int:
 
 def _tile_cycles(unit: VectorUnit, product: Product, pixels: int, vectors: int) -> float:
     """For one group of values."""
-    loads = vectors / len(product.additions) + pixels * product.group / product.per_load
+    # Weights more often miss the first-level cache than values that are broadcast.
+    weights = vectors / len(product.additions) * (1.5 if product.broadcasts else 1)
+    loads = weights + pixels * product.group / product.per_load
     return max(pixels * vectors * product.cycles, product.latency) + loads * unit.load_cycles
 
 
@@ -154,9 +156,13 @@ def of_depthwise(op: Op, speed: Speed, unit: VectorUnit) -> Speed:
     blocks, vectors = -(-window.out_channels // lanes), lanes // unit.words.count
     per_tap = vectors * 1.5 * unit.cycles + unit.load_cycles
     per_pixel = blocks * vectors * _finishing(op, unit)
-    per_pixel += (1 - unpadded_share(window)) * _BORDER_OPERATIONS * unit.cycles
+    # With few channels, a vector holds several pixels, and the windows at a row's ends are dear.
     channels = window.out_channels
-    return replace(speed, per_mac=blocks * per_tap / channels, per_output=per_pixel / channels)
+    share = unpadded_share(window)
+    vector_pixels = (lanes // channels - 1) // window.columns.stride + 1 if channels < lanes else 1
+    per_pixel = (share / vector_pixels + 1 - share) * (per_pixel + window.taps * blocks * per_tap)
+    per_pixel += (1 - share) * _BORDER_OPERATIONS * unit.cycles
+    return replace(speed, per_output=per_pixel / channels)
 
 
 def of_whole_sums(unit: VectorUnit, dtype: DType, per_output: float) -> Speed:

@@ -19,6 +19,7 @@ from codegen.kernels.nests.windows import channel_blocks, window_of
 from codegen.kernels.portable.weighted.dynamic import BATCH
 from codegen.kernels.requantise.channels import Channels, channels_of
 from codegen.kernels.requantise.epilogue import Epilogue, Rescale
+from codegen.ops.arithmetic.scales import real_multipliers
 
 # Weights of up to this many bytes stay in the first-level cache while inputs pass through it.
 _CACHED_BYTES = 16384
@@ -83,7 +84,9 @@ def _padded(rows: Array, count: int) -> Array:
 def _matrix(op: Op, unit: VectorUnit) -> tuple[Matrix, Array]:
     """The layer's matrix, and each channel's scale as the unit's instructions take it."""
     if not op.output.is_quantised:
-        return Matrix.of_floats(op), np.empty(0)
+        # A dynamic-range layer's weights are stored as the floats that they stand for.
+        matrix, steps = Matrix.of_floats(op), real_multipliers(op).astype(np.float32)
+        return matrix._replace(filters=matrix.filters * steps[:, None]), np.empty(0)
     own = channels_of(op)
     scales = own.scales.astype("<i4")
     scales[:, -1:] *= unit.right
@@ -199,15 +202,15 @@ def pack_depthwise(op: Op, unit: VectorUnit) -> Packing:
     order = np.arange(lanes).reshape(group, 2, -1).swapaxes(0, 1).reshape(-1)
     blocks = []
     for first in range(0, count, width):
-        cut = slice(min(first, count - width), first + width)
-        bias, filters = _padded(matrix.bias[cut, None], lanes), _padded(matrix.filters[cut], lanes)
+        # A layer with few channels has them again and again, for a vector of several pixels.
+        cut = min(first, count - width) + np.arange(lanes) % width
+        bias, filters = matrix.bias[cut, None], matrix.filters[cut]
         if is_float:
             blocks.append(np.hstack([bias, filters]).T.astype(np.float32))
         else:
             passes = np.split(filters[order].astype("<i2"), window.taps // unrolled, axis=1)
             weights = (_grouped(taps, group) for taps in passes)
-            own_scales = _padded(scales[cut], lanes)[order].T
-            blocks.append(_words_of(bias[order].astype("<i4"), *weights, own_scales))
+            blocks.append(_words_of(bias[order].astype("<i4"), *weights, scales[cut][order].T))
     shape = window.rows.kernel, window.columns.kernel
     tile = VectorFilter(*shape, matrix.epilogue, dtype, width, count % width > 0, unrolled)
     return Packing(tile, [Blocks("weights", blocks, matrix.model_bytes)], width)

@@ -5,6 +5,7 @@ Compilers at -O2 do not unroll, and keep only named variables in registers.
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from codegen.ir import DType
@@ -178,7 +179,7 @@ class UnrolledFilter:
     """A `DepthwiseTile`. Without a geometry, a tap's place is its index among the addresses."""
 
     def __init__(self, unit: VectorUnit, tile: VectorFilter, geometry: TapGeometry | None) -> None:
-        self._tile = tile
+        self._unit, self._tile = unit, tile
         self._geometry = geometry or TapGeometry(tile.columns, tile.columns, 1, 0, 0)
         self.is_float = tile.values is DType.FLOAT32
         self._group = 1 if self.is_float else unit.products[DType.INT16].group
@@ -194,6 +195,17 @@ class UnrolledFilter:
         self.block_words = self.row * (1 + tile.epilogue.words) + self.weight_words
         # The channels that one load of values brings.
         self._per_load = self._lanes if self.is_float else self.row
+
+    def folded(self) -> "Fold | None":
+        """If a block has lanes to spare: the same filter on whole vectors, of one or more pixels."""
+        channels, stride = self._tile.channels, self._geometry.in_stride
+        if channels == self.row or not stride:
+            return None
+        # The weights repeat after `channels` lanes, so a pixel must start at a multiple of that.
+        pixels = 1 if stride % channels else (self.row - channels) // stride + 1
+        geometry = self._geometry._replace(in_stride=pixels * stride)
+        whole = UnrolledFilter(self._unit, replace(self._tile, channels=self.row), geometry)
+        return Fold(whole, pixels, -(-(self.row - channels) // stride) + 1)
 
     def sums(self, pixels: int) -> list[list[str]]:
         vectors = -(-self._tile.channels // self._lanes) if self.is_float else 2
@@ -215,3 +227,12 @@ class UnrolledFilter:
             start = first * self._tap_words + channel
             weights = range(start, start + self._group * self._lanes, self._lanes)
             yield TapGroup(vector, self._tile.channels - channel, weights, uses)
+
+
+class Fold(NamedTuple):
+    """A filter of few channels, applied to vectors that each hold several pixels."""
+
+    filter: UnrolledFilter
+    # The pixels whose results one vector has, and those that it reaches into, which must exist.
+    pixels: int
+    reach: int
