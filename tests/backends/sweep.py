@@ -136,6 +136,25 @@ FAMILIES = {
 }
 
 
+def activations(count):
+    kinds = "EXP", "HARD_SWISH", "LOGISTIC", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "TANH"
+    for kind, options in (
+        *((kind, {}) for kind in kinds),
+        *(("GELU", {"approximate": uses_tanh}) for uses_tanh in (False, True)),
+        ("LEAKY_RELU", {"alpha": 0.3}),
+    ):
+        yield Layer(kind, [Tensor((count,))], Tensor((count,)), options)
+
+
+def conversions(count):
+    """Between every two encodings, so that multipliers lie on both sides of 1."""
+    encodings = ("int8", 0.031, -7), ("uint8", 0.05, 99), ("int16", 0.0003, 0)
+    for source, to in product((("float32",), *encodings), encodings):
+        yield Layer("QUANTIZE", [Tensor((count,), *source)], Tensor((count,), *to))
+    for source in encodings:
+        yield Layer("DEQUANTIZE", [Tensor((count,), *source)], Tensor((count,)))
+
+
 def other_layers():
     """For the kernels that no family reaches. Other tests sweep their shapes."""
     yield layers.conv(image(8, 5, 9), 6)
@@ -146,3 +165,10 @@ def other_layers():
     yield from (recurrent.lstm(dtype, 1) for dtype in ("int8", "float32"))
     for n in range(4):
         yield from (*with_narrow_weights(n), *matrices(n))
+    yield from (*activations(19), *conversions(19), layers.softmax(Tensor((2, 11))))
+    yield retyped(layers.depthwise(image(9)), "float32 by int8")
+    yield layers.pool("AVERAGE_POOL_2D", Tensor((1, 3, 7, 9)), (2, 5), padding="SAME")
+    for kind in ("MEAN", "SUM"):
+        yield replace(layers.mean(Tensor((1, 3, 3, 9)), [1, 2]), kind=kind)
+    for n in range(3):
+        yield from arithmetic(n + 8, lambda *shape: Tensor(shape, "uint8", 0.05, 99))
