@@ -60,15 +60,11 @@ class Streaming:
         self._track = Track.along(window.shape, self._axis)
         self.timeline = timeline = Timeline(graph, window, self._track, stream.hop)
         self._pricing = Pricing(timeline, context.cycles)
-        links = timeline.links
-        self._keepable = frozenset(
-            t for t in timeline.motions if t in links and not links[t].is_free
-        )
         self._trials_left = _MOST_LAYERS_PRICED // (len(graph.ops) + 1)
 
     def choices(self) -> Iterator[Demand]:
         """From the fastest to one that keeps only the window itself."""
-        may_keep = self._keepable
+        may_keep = self.timeline.keepable
         best, bare = self._pricing.demand(may_keep), self._pricing.demand()
         price = _FIRST_PRICE * best.cycles / max(best.ram, 1)
         seen = {tuple(bare.histories)}
@@ -100,7 +96,7 @@ class Streaming:
 
     def summary(self, demand: Demand) -> Streamed:
         motions, hop, size = self.timeline.motions, self._hop, self._track.rows
-        shifts = (motions[t].shift / hop for t in self._keepable if len(motions[t].steady) > 1)
+        shifts = (motions[t].shift / hop for t in self.timeline.keepable if len(motions[t].steady) > 1)
         stride = math.lcm(*(shift.denominator for shift in shifts))
         nearest = (hop - hop % stride, hop + -hop % stride) if hop % stride else ()
         faster = tuple(other for other in nearest if 0 < other < size)

@@ -38,6 +38,11 @@ class Timeline:
         is_followed = tensor.id in self.links or tensor.id in self.motions
         return is_followed and not tensor.is_constant and self.tracks[tensor.id] == source.track
 
+    @cached_property
+    def keepable(self) -> frozenset[int]:
+        """The tensors that take work to make, and that have rows which a later run could reuse."""
+        return frozenset(t for t, link in self.links.items() if t in self.motions and not link.is_free)
+
     def resting_row(self, tensor: Tensor) -> Array:
         """[planes, 1, width]: what each steady row holds while the window is all real zeros."""
         first = self.motions[tensor.id].steady.start
