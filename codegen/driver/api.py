@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from numpy.typing import ArrayLike
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 from codegen.driver.extras import render_extras
 from codegen.driver.inputs import data_files, model_files, option_files
 from codegen.driver.pipeline import analyse_file
+from codegen.driver.rewriting import rewritten_file
 from codegen.driver.settings import (
     DataKeywords,
     DataSettings,
@@ -18,6 +20,7 @@ from codegen.driver.settings import (
     Keywords,
     Settings,
     least_accuracy,
+    share_of,
 )
 from codegen.emit.build import Build, build
 from codegen.emit.outputs import OutputFile, OutputFolder, write_folders
@@ -33,7 +36,14 @@ from codegen.ir import Array, Graph
 from codegen.passes.prepare.carry_state import state_pairs
 from codegen.plan.analysis import Analysis
 from codegen.plugin import load_plugins
-from codegen.report.model import Report, as_json, inspection_report, model_report, tensor_report
+from codegen.report.model import (
+    Report,
+    as_json,
+    inspection_report,
+    model_report,
+    output_reports,
+    tensor_report,
+)
 from codegen.report.results import bench_report, verify_report
 from codegen.report.weights import weights_report
 from codegen.support.errors import Refusal, UnsupportedModel
@@ -49,6 +59,8 @@ Data = File | Mapping[str, ArrayLike]
 Cases = Iterable[Sequence[ArrayLike]]
 Runtime = Literal["tflm", "litert", "onnxruntime"]
 Activations = Literal["int8", "int16"]
+# One layer's name, or several.
+Layers = str | Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -78,10 +90,12 @@ class Model:
     def __init__(self, path: Path, settings: Settings) -> None:
         self._path, self._settings = path, settings
         options = settings.options(path)
-        kernels, operators = load_plugins(settings.plugin)
+        kernels, self._operators = load_plugins(settings.plugin)
         self.analysis: Analysis = analyse_file(
-            path, settings.signature, options, kernels, operators
+            path, settings.signature, options, kernels, self._operators
         )
+        # Holds the file of a model that `_rewritten` made, for as long as the model lasts.
+        self._folder: TemporaryDirectory[str] | None = None
         # No output may replace one of these.
         self.files_read = (*model_files(path), *option_files(settings))
 
@@ -92,7 +106,7 @@ class Model:
 
     @property
     def outputs(self) -> list[Report]:
-        return list(map(tensor_report, self.analysis.graph.outputs))
+        return output_reports(self.analysis.graph)
 
     def inspect(self) -> Report:
         """What `lite2c inspect --json` prints. It works on a model that cannot be compiled."""
@@ -168,10 +182,14 @@ class Model:
         data: Data,
         output: File,
         activations: Activations = "int8",
+        *,
+        max_error: float | str | None = None,
+        keep_float: Layers = (),
+        int16: Layers = (),
         **reading: Unpack[DataKeywords],
     ) -> Report:
         """Writes the quantised model, and returns what `lite2c quantize --json` prints."""
-        from codegen.driver.quantization import QuantizeJob
+        from codegen.driver.quantization.job import QuantizeJob
 
         if self._settings.channels_last:
             raise Refusal(
@@ -182,8 +200,11 @@ class Model:
             raise UnsupportedModel(self.analysis.obstacles)
         inputs = (*self.files_read, *data_files(data))
         written = OutputFile(Path(output), inputs, (".onnx", ".tflite"))
-        job = QuantizeJob(self._file, written, activations, self._as_filed)
-        return job.run(_dataset(data, self._file.graph, reading))
+        source = self._rewritten(takes_branches=True)
+        limit = share_of(max_error, "The largest error", "10%")
+        named = ([names] if isinstance(names, str) else names for names in (keep_float, int16))
+        job = QuantizeJob(source._file, written, source._as_filed, activations, limit, *named)
+        return job.run(_dataset(data, job.graph, reading))
 
     def bench(self) -> Report:
         """What `lite2c bench --json` prints."""
@@ -192,7 +213,7 @@ class Model:
     # The rest serves the command line, and is not promised to stay.
 
     def run_named(self, cases: Mapping[str, Case]) -> list[list[Array]]:
-        return list(map(list, run_model(self.build, list(cases.values()))))
+        return list(map(self.build.graph.trimmed, run_model(self.build, list(cases.values()))))
 
     def verify_named(
         self, cases: Mapping[str, Case], seed: int = 0, against: str | None = None
@@ -252,10 +273,33 @@ class Model:
         from codegen.harness.verify.against import ModelFile
 
         settings = self._settings
+        if settings.fix_input or settings.outputs:
+            return self._for_runtimes._file
         has_other_ends = settings.integer_io or settings.channels_last or settings.state
         analysis = self._as_filed(self._path) if has_other_ends else self.analysis
         state = state_pairs(analysis.source, settings.state, analysis.options.rounding)
         return ModelFile(self._path, settings.signature, analysis.source, state)
+
+    @cached_property
+    def _for_runtimes(self) -> "Model":
+        # The runtime still decides each branch for itself, so that it checks our decisions too.
+        return self._rewritten(takes_branches=False)
+
+    def _rewritten(self, takes_branches: bool) -> "Model":
+        """This model, from a file that needs neither --fix-input nor --outputs."""
+        settings, options = self._settings, self.analysis.options
+        file = rewritten_file(
+            self._path, settings.signature, options, self._operators, takes_branches
+        )
+        if file is None:
+            return self
+        folder = TemporaryDirectory(prefix="lite2c-")
+        path = Path(folder.name, self._path.name)
+        path.write_bytes(file.content)
+        ends = {"fix_input": {}, "outputs": (), "input_shape": file.input_shapes}
+        model = Model(path, settings.model_copy(update=ends))
+        model._folder = folder
+        return model
 
     def _as_filed(self, path: Path) -> Analysis:
         ends: dict[str, object] = {"integer_io": False, "channels_last": False, "state": {}}
@@ -317,11 +361,23 @@ def quantize(
     data: Data,
     output: File,
     activations: Activations = "int8",
+    *,
+    max_error: float | str | None = None,
+    keep_float: Layers = (),
+    int16: Layers = (),
     **options: Unpack[_ModelAndData],
 ) -> Report:
     """Writes an integer model of the same format to `output`, calibrated on `data`."""
     loaded, reading = _loaded(model, options)
-    return loaded.quantize(data, output, activations, **reading)
+    return loaded.quantize(
+        data,
+        output,
+        activations,
+        max_error=max_error,
+        keep_float=keep_float,
+        int16=int16,
+        **reading,
+    )
 
 
 def _loaded(model: File, options: Mapping[str, Any]) -> tuple[Model, dict[str, Any]]:

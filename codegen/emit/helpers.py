@@ -37,6 +37,11 @@ class Helpers:
     def assembly_bytes(self) -> int:
         return sum(routine.listing.code_bytes for routine in self.routines.values())
 
+    @property
+    def alignment(self) -> int:
+        """What the sets in use need of each buffer, in bytes, or 0 if they need nothing."""
+        return max((INSTRUCTION_SETS[owner].alignment for owner in self._guarded), default=0)
+
     def __call__(
         self, path: str, name: str = "", contract: Contract | None = None, **parameters: Hashable
     ) -> str:
@@ -63,8 +68,10 @@ class Helpers:
             else:
                 self._names[key] = name
                 text = isa and isa.sources.get(stem)
-                template = TemplateText(text) if text else f"{owner}/helpers/{stem}.c.j2"
-                source = render(template, name=name, helper=self, **parameters)
+                folder = (isa and isa.templates) or owner
+                template = TemplateText(text) if text else f"{folder}/helpers/{stem}.c.j2"
+                known = isa.vocabulary(self.core) if isa else {}
+                source = render(template, name=name, helper=self, **known, **parameters)
             self.usual_sources.append(source.strip())
         return self._names[key]
 

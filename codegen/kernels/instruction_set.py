@@ -38,6 +38,12 @@ class InstructionSet:
     routines: Mapping[str, RoutineBuilder] = field(default_factory=dict)
     # Helpers in C, as the text of a template that defines the function `name`.
     sources: Mapping[str, str] = field(default_factory=dict)
+    # The folder under `templates/isa` that has its helpers, if sets share one.
+    templates: str = ""
+    # More names for those templates, such as a core's intrinsics.
+    vocabulary: Callable[[Core], Mapping[str, object]] = lambda _: {}
+    # Whether its code cannot do without loads and stores at any address.
+    needs_unaligned: bool = False
     # For a type of values, the helper clamp(values, count, low, high), which works in place and
     # touches nothing past `count`. A type that is left out gets a plain loop.
     clamps: Mapping[DType, str] = field(default_factory=dict)
@@ -51,6 +57,8 @@ class InstructionSet:
     general_kernels: tuple[Kernel, ...] = ()
     # What targets, `--kernels` and reports call it, if that is not `name`.
     public_name: str = ""
+    # If its vector accesses must be aligned: to how many bytes. `contracts.py` says what follows.
+    alignment: int = 0
 
     @property
     def backend_name(self) -> str:
@@ -59,10 +67,13 @@ class InstructionSet:
     def nested_kernels(self, core: Core) -> tuple[Kernel, ...]:
         """The kernels that the nests make of its microkernels."""
         cycles = self.nest_cycles(core)
-        own = (replace(m, isa=self.name, core=core, cycles=cycles) for m in self.microkernels(core))
+        own = (
+            replace(micro, isa=self.name, core=core, cycles=cycles, alignment=self.alignment)
+            for micro in self.microkernels(core)
+        )
         return tuple(kernel for micro in own for kernel in micro.nest(micro))
 
     def backend(self, core: Core, specialises: bool = True) -> Backend:
         general = () if specialises else self.general_kernels
         kernels = (*self.nested_kernels(core), *self.other_kernels(core), *general)
-        return Backend(self.backend_name, kernels)
+        return Backend(self.backend_name, kernels, needs_unaligned=self.needs_unaligned)

@@ -99,6 +99,13 @@ class Memory(_Table):
         return self.wait_states / self.line
 
 
+class XtensaTools(_Table):
+    """What finishes the work of a clang that can only compile for Xtensa."""
+
+    assembler: str
+    linker: str
+
+
 class Toolchain(_Table):
     compiler: str
     # For the graph of a vendor's C++ library.
@@ -106,8 +113,17 @@ class Toolchain(_Table):
     flags: tuple[str, ...] = ()
     # A command that runs the toolchain's programs on this machine.
     runner: tuple[str, ...] = ()
+    xtensa: XtensaTools | None = None
+    # What this machine's x86 processor must have to run them, as GCC's -m flags name it.
+    cpu_features: tuple[Annotated[str, Field(pattern=r"^[a-z0-9.]+$")], ...] = ()
     # What a user who lacks the compiler is told to install.
     packages: str
+
+    @property
+    def other_programs(self) -> list[str]:
+        """Those that building and running need, besides the compiler."""
+        later = (self.xtensa.assembler, self.xtensa.linker) if self.xtensa else ()
+        return list(filter(None, (self.cpp_compiler, *later, *self.runner[:1])))
 
 
 class Emulator(_Table):
@@ -117,6 +133,8 @@ class Emulator(_Table):
     packages: str
     machine: str
     options: tuple[str, ...] = ()
+    # For a machine whose reset forgets the entry point that QEMU's -kernel gave it.
+    needs_loader: bool = False
     board: str
     code_origin: int
     code_size: Size
@@ -139,6 +157,8 @@ class Core(_Table):
     unaligned_words: bool = True
     # Whether a load can issue together with a multiply.
     dual_issue: bool = False
+    # Whether NEON has SDOT, which multiplies bytes four to a lane.
+    dot_product: bool = False
     # Whether the firmware keeps r9 for itself, so that no assembly may use it.
     reserves_r9: bool = False
     # Whether the assembly's sections are marked as code that is never read as data.
@@ -148,7 +168,18 @@ class Core(_Table):
     # The core whose instruction timings the estimate and `bench` go by.
     timings: (
         Annotated[
-            Literal["cortex-m0plus", "cortex-m4", "cortex-m33", "cortex-m7", "cortex-m55"], _LOWER
+            Literal[
+                "cortex-m0plus",
+                "cortex-m4",
+                "cortex-m33",
+                "cortex-m7",
+                "cortex-m55",
+                "esp32s3",
+                "cortex-a53",
+                "cortex-a76",
+                "x86-64",
+            ],
+            _LOWER,
         ]
         | None
     ) = None

@@ -9,6 +9,7 @@ import pytest
 from codegen.driver.pipeline import analyse
 from codegen.emit.build import build
 from codegen.frontend.tflite import parse_model
+from codegen.harness.run.tools import runs_here
 from codegen.harness.run.vendor import installed
 from codegen.harness.run.workspace import run_model, workspace
 from codegen.harness.verify.compare import difference
@@ -47,11 +48,13 @@ def need(*programs):
 
 def need_tools(name):
     target = load_target(name)
-    need(*target.toolchain.runner[:1], *filter(None, [target.toolchain.cpp_compiler]))
+    need(*target.toolchain.other_programs)
     for backend in target.backends:
         if builtin_backends(target)[backend].builds_graphs and not installed(backend).is_dir():
             pytest.skip(f"needs {backend}, which `make vendor-libs` installs")
     need(target.toolchain.compiler, *([target.emulator.program] if target.emulator else []))
+    if not runs_here(target):
+        pytest.skip(f"needs a processor with {' and '.join(target.toolchain.cpu_features)}")
 
 
 def strict_target(name, flags=(), memory=None):
@@ -62,8 +65,9 @@ def strict_target(name, flags=(), memory=None):
 
 
 def analysed(content, target="host", rounding="tflm", flags=(), memory=None, plugins=(), **options):
+    name = options.pop("name", "net")
     graph = parse_model(content, plugins=options.pop("operators", None))
-    options = Options("net", strict_target(target, flags, memory), Rounding(rounding), **options)
+    options = Options(name, strict_target(target, flags, memory), Rounding(rounding), **options)
     return analyse(graph, options, plugins)
 
 

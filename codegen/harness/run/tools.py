@@ -9,9 +9,10 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from codegen.harness.run import xtensa
 from codegen.support import progress
 from codegen.support.errors import Refusal
-from codegen.target import Emulator, Target
+from codegen.target import Emulator, Target, Toolchain, XtensaTools
 
 # Under QEMU's -icount, an instruction takes 2^shift nanoseconds of virtual time.
 EXACT_SHIFT = 7
@@ -34,10 +35,33 @@ def require_compiler(target: Target) -> None:
 
 def require_tools(target: Target) -> None:
     require_compiler(target)
-    for program in filter(None, (target.toolchain.cpp_compiler, *target.toolchain.runner[:1])):
+    for program in target.toolchain.other_programs:
         _require(target, program, target.toolchain.packages)
     if target.emulator:
         _require(target, target.emulator.program, target.emulator.packages)
+    if not runs_here(target):
+        raise Refusal(
+            f"Running C for {target.name} needs an x86 processor with "
+            f"{' and '.join(target.toolchain.cpu_features)}, which this machine lacks. "
+            "Use --target host, whose integers are the same. `compile` works on any machine."
+        )
+
+
+def runs_here(target: Target) -> bool:
+    """Whether the processor that runs the target's programs has all of its `cpu_features`."""
+    toolchain = target.toolchain
+    features = toolchain.cpu_features
+    return not features or _has_features(toolchain.compiler, toolchain.runner, features)
+
+
+@cache
+def _has_features(compiler: str, runner: tuple[str, ...], features: tuple[str, ...]) -> bool:
+    """Asks a program that is built without them. For another processor it does not even build."""
+    tests = " && ".join(f'__builtin_cpu_supports("{feature}")' for feature in features)
+    with TemporaryDirectory(prefix="lite2c-") as folder:
+        Path(folder, "ask.c").write_bytes(f"int main(void) {{ return !({tests}); }}\n".encode())
+        commands = [compiler, "ask.c", "-o", "ask"], [*runner, str(Path(folder, "ask"))]
+        return all(run_tool(command, Path(folder)).returncode == 0 for command in commands)
 
 
 def _require(target: Target, program: str, packages: str) -> None:
@@ -77,9 +101,12 @@ def run_compiler(
     target: Target, arguments: Sequence[str], folder: Path, is_cpp: bool = False
 ) -> str:
     toolchain = target.toolchain
-    program = (toolchain.cpp_compiler or "g++") if is_cpp else toolchain.compiler
-    standard = "-std=c++14" if is_cpp else "-std=c99"
-    result = run_tool([program, standard, *toolchain.flags, *arguments], folder)
+    if toolchain.xtensa:
+        result = _build_for_xtensa(toolchain, toolchain.xtensa, arguments, folder)
+    else:
+        program = (toolchain.cpp_compiler or "g++") if is_cpp else toolchain.compiler
+        standard = "-std=c++14" if is_cpp else "-std=c99"
+        result = run_tool([program, standard, *toolchain.flags, *arguments], folder)
     if result.returncode == 0:
         return result.stdout
     if target.emulator and "overflowed" in result.stderr:
@@ -89,9 +116,25 @@ def run_compiler(
             "RAM. Check it with --target host."
         )
     raise Refusal(
-        f"{program} could not build the program:\n{head_of(result.stderr)}\n"
+        f"{result.args[0]} could not build the program:\n{head_of(result.stderr)}\n"
         f"Check the target's flags, and that these are installed: {toolchain.packages}."
     )
+
+
+def _build_for_xtensa(
+    toolchain: Toolchain, tools: XtensaTools, arguments: Sequence[str], folder: Path
+) -> subprocess.CompletedProcess[str]:
+    """Preprocesses, compiles one source or links objects, as a driver would with `arguments`."""
+    if "-E" in arguments:
+        return run_tool(xtensa.compiler_command(toolchain, arguments), folder)
+    if "-c" not in arguments:
+        return run_tool(xtensa.linker_command(tools.linker, arguments), folder)
+    *others, _, made = ("-S" if own == "-c" else own for own in arguments)
+    compiled = run_tool(xtensa.compiler_command(toolchain, [*others, "-o", "-"]), folder)
+    if compiled.returncode:
+        return compiled
+    (folder / f"{made}.s").write_text(xtensa.with_literals_apart(compiled.stdout), encoding="utf-8")
+    return run_tool(xtensa.assembler_command(tools.assembler, f"{made}.s", made), folder)
 
 
 def compile_object(
@@ -112,6 +155,7 @@ def compile_object(
 
 
 def emulator_command(emulator: Emulator, program: str, shift: int) -> list[str]:
+    loader = ("-device", f"loader,file={program},cpu-num=0")
     return [
         emulator.program,
         *("-machine", emulator.machine),
@@ -119,7 +163,7 @@ def emulator_command(emulator: Emulator, program: str, shift: int) -> list[str]:
         *("-display", "none", "-serial", "none", "-monitor", "none", "-nic", "none"),
         *("-semihosting-config", "enable=on,target=native"),
         *("-icount", f"shift={shift},align=off,sleep=off"),
-        *("-kernel", program),
+        *(loader if emulator.needs_loader else ("-kernel", program)),
     ]
 
 

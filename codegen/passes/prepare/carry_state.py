@@ -42,6 +42,8 @@ def state_pairs(graph: Graph, names: Mapping[str, str], rounding: Rounding) -> l
             raise Refusal(f"--state names the input {before.name!a} twice. Give it one output.")
         if after.is_constant:
             raise Refusal(f"{option}: that output is a constant. Name the input's next value.")
+        if after.name in graph.row_counts:
+            raise Refusal(f"{option}: that output's count of rows varies. Pad it to a fixed count.")
         conversion = _conversion(after, before, rounding)
         if long_axes(before) != long_axes(after) or (conversion and layer_obstacles(conversion)):
             raise Refusal(
@@ -50,7 +52,7 @@ def state_pairs(graph: Graph, names: Mapping[str, str], rounding: Rounding) -> l
                 "float32 and quantised ones. --input-shape sets sizes that the file leaves open."
             )
         pairs[fed] = StatePair(fed, feeding, _real_zeros(before), conversion)
-    if pairs and len({pair.output for pair in pairs.values()}) == len(graph.outputs):
+    if pairs and len({pair.output for pair in pairs.values()}) == len(graph.user_outputs):
         raise Refusal(
             "--state would leave the model with no output. Export it with a second output that "
             "has the same value."
@@ -85,7 +87,8 @@ def carry_state(graph: Graph, context: Context) -> Graph:
             value = output
         assignment = numbering.layer("ASSIGN_VARIABLE", [value], numbering.tensor(before))
         added.append(labeller.labelled(assignment, f"keep_{label}"))
-        variable = Variable(before, assignment.output, _real_zeros(before))
+        is_cleared = not before.is_quantised
+        variable = Variable(before, assignment.output, _real_zeros(before), is_cleared=is_cleared)
         graph = replace(graph, ops=(*graph.ops, *added), variables=(*graph.variables, variable))
     fed, feeding = {pair.input for pair in pairs}, {pair.output for pair in pairs}
     return replace(
