@@ -1,36 +1,50 @@
 """Picks how many rows a stream keeps, by planning the choices under the user's goal and budgets."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
 
 from codegen.passes.rows.demand import Demand
+from codegen.passes.rows.streaming import Streaming
 from codegen.plan.analysis import Analysis
-from codegen.plan.schedule import Plan
 from codegen.support.errors import UnsupportedModel
 from codegen.target.options import Goal, Options
 
-# Under --optimize ram, this many of the choices that look smallest are planned.
+# To find the least RAM, this many of the choices that look smallest are planned.
 _SMALLEST_TRIED = 3
+# A choice that is estimated at more than this share of a whole window may really be no faster.
+_DOUBTFUL_SHARE = 0.75
 
 
 def best_stream(
-    choices: Iterable[Demand], analysed: Callable[[Demand], Analysis], options: Options
+    streaming: Streaming, analysed: Callable[[Demand], Analysis], options: Options
 ) -> Analysis:
-    """`choices` start with the fastest. If none fits, planning the result says what it needs."""
-    tried: dict[int, Analysis] = {}
-    if options.goal is not Goal.RAM:
-        for demand in choices:
-            analysis = analysed(demand)
-            if analysis.obstacles or _plan(analysis):
-                return analysis
-            tried.setdefault(demand.ram, analysis)
-        return tried[min(tried)]
-    smallest = list(map(analysed, sorted(choices, key=lambda demand: demand.ram)[:_SMALLEST_TRIED]))
-    fitting = [analysis for analysis in smallest if _plan(analysis)]
-    return min(fitting, key=lambda a: (a.plan.total_size, a.plan.cycles), default=smallest[0])
+    """If no choice fits, this is the smallest, whose planning then says what it needs."""
+    analysed, whole, tried = cache(analysed), streaming.whole_window, []
+    for demand in streaming.choices():
+        tried.append(demand)
+        if options.goal is not Goal.RAM and _fits(analysed(demand)):
+            rivals = [whole, demand] if demand.cycles > _DOUBTFUL_SHARE * whole.cycles else [demand]
+            return min(filter(_fits, map(analysed, rivals)), key=lambda own: own.plan.cycles)
+    if options.goal is not Goal.RAM and _fits(analysed(whole)):
+        return analysed(whole)
+    # Whole layers can take turns a few rows at a time, which no estimate here allows for.
+    smallest = [*sorted(tried, key=lambda demand: demand.ram)[:_SMALLEST_TRIED], whole]
+    return _smallest(list(map(analysed, smallest)))
 
 
-def _plan(analysis: Analysis) -> Plan | None:
+def _smallest(analyses: Sequence[Analysis]) -> Analysis:
+    sizes = {}
+    for analysis in analyses:
+        least = replace(analysis, options=replace(analysis.options, goal=Goal.RAM, ram=None))
+        is_same = analysis.options.goal is Goal.RAM and analysis.options.ram is None
+        if _fits(least := analysis if is_same else least):
+            sizes[analysis] = least.plan.total_size, least.plan.cycles
+    return min(sizes, key=sizes.__getitem__, default=analyses[-1])
+
+
+def _fits(analysis: Analysis) -> bool:
     try:
-        return analysis.plan
+        return bool(analysis.plan)
     except UnsupportedModel:
-        return None
+        return False
