@@ -23,6 +23,8 @@ OTHERS = {
     "str_ww_ref_model": (17.9, 25.2),
     "vww_96_int8": (88.9, 282.6),
 }
+# Models of a sliding window: the hop of each, which is one frame unless it has a stride of two.
+STREAMS = {"str_ww_ref_model": 1, "kws_ref_model": 2, "micro_speech_quantized": 80}
 BARS = {
     "lite2c, modelled": "#0072b2",
     "Record, on silicon": "#e69f00",
@@ -87,6 +89,25 @@ def print_core(target: str, rows: list[Row]) -> None:
     )
 
 
+def print_streams(rows: list[Row]) -> None:
+    def cells(model: str, whole: Row) -> tuple[object, ...]:
+        hop = lite2c("bench", model, "--target=nucleo-l4r5zi", f"--stream={STREAMS[model]}")
+        return (
+            f"`{model}`",
+            STREAMS[model],
+            f"{hop['milliseconds']:.2f}",
+            f"{whole['cycles'] / hop['cycles']:.1f}",
+            hop["macs"],
+            hop["ram_bytes"],
+            whole["ram_bytes"],
+        )
+
+    print_table(
+        ("Model", "`--stream`", "A hop, ms", "Times faster", "MACs", "RAM", "RAM without"),
+        (cells(row["model"], row["ours"]) for row in rows if row["model"] in STREAMS),
+    )
+
+
 def print_variants() -> None:
     variants: tuple[list[str], ...] = (
         [],
@@ -145,6 +166,7 @@ def main() -> None:
     networks = [row for row in rows if row["macs"]]
     on_m4 = [row for row in networks if row["target"] == "cortex-m4"]
     print_times(on_m4)
+    print_streams(on_m4)
     for target in CORES:
         print_core(target, [row for row in rows if row["target"] == target])
     shares = {

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from codegen.driver.stream_choice import best_stream
@@ -46,6 +47,8 @@ def analyse_file(
         analysis = _analyse_graph(read_onnx(path, signature, options, operators), options, plugins)
     except UnsupportedModel as error:
         raise UnsupportedModel(in_onnx_terms(error.obstacles)) from error
+    if not analysis.obstacles:
+        return analysis
     return replace(analysis, obstacles=in_onnx_terms(analysis.obstacles))
 
 
@@ -88,6 +91,7 @@ def _analysed(
     source = inference.graph
     plugged = frozenset(kind for kernel in selector.plugins for kind in kernel.operators)
 
+    @cache
     def cycles(op: Op) -> int:
         return selector.cycles(replace(op, specialises=options.specialises))
 
@@ -117,11 +121,11 @@ def _analysed(
     def streamed(demand: Demand) -> Analysis:
         # A choice that is given up must not use up labels.
         own = replace(context, labeller=deepcopy(labeller))
-        graph = rewritten(streaming.timeline, demand, own)
+        graph = rewritten(demand, own)
         analysis = finished(graph, own, {**after, "stream": graph})
         return replace(analysis, stream=streaming.summary(demand))
 
-    return best_stream(streaming.choices(), streamed, options)
+    return best_stream(streaming, streamed, options)
 
 
 def _with_kernels(

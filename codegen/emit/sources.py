@@ -49,6 +49,11 @@ class ConstantArray:
     model_bytes: int
     alignment: int
 
+    @property
+    def member(self) -> str:
+        """Of an array in the blob: its name there."""
+        return self.symbol.removeprefix(_IN_BLOB)
+
 
 def constant_arrays(buffers: Iterable[Buffer], prefix: str) -> Mapping[Buffer, ConstantArray]:
     """Each constant's C array. Layers that have equal constants share one."""
@@ -66,13 +71,24 @@ def constant_arrays(buffers: Iterable[Buffer], prefix: str) -> Mapping[Buffer, C
 
 
 def blob_arrays(plan: Plan) -> Mapping[Buffer, ConstantArray]:
-    """What is equal or uniform in one model need not be in the next, so each has its own array."""
+    """What is equal or uniform in one model need not be in the next, so each has its own array.
+
+    Only the pieces of one layer share theirs, since they are made from the same weights.
+    """
     buffers = plan.all_buffers
     images = [buffer.initial for buffer in buffers if buffer.initial and not buffer.is_cleared]
-    return {
-        buffer: replace(constant_arrays([buffer], "")[buffer], symbol=_IN_BLOB + buffer.name)
-        for buffer in (*(b for b in buffers if b.constant and b not in images), *images)
+    layers = {
+        constant: (step.op.index, step.kernel.name, constant.name)
+        for step in plan.all_steps
+        for constant in step.lowering.constants
     }
+    distinct: dict[object, ConstantArray] = {}
+    arrays = {}
+    for buffer in (*(b for b in buffers if b.constant and b not in images), *images):
+        array = replace(constant_arrays([buffer], "")[buffer], symbol=_IN_BLOB + buffer.name)
+        owner = layers.get(buffer.constant, buffer) if buffer.constant else buffer
+        arrays[buffer] = distinct.setdefault((owner, array.values.tobytes()), array)
+    return arrays
 
 
 def constant_bytes(plan: Plan) -> int:
@@ -133,9 +149,9 @@ def render_sources(
     distinct_functions, helpers = functions.rendered, functions.helpers
     copies = [leaf for leaf in leaves(schedule.body) if isinstance(leaf, Copy)]
     state = [buffer for buffer in schedule.buffers if buffer.initial]
-    members = ((buffer.name, array.values) for buffer, array in constants.items())
+    members = ((array.member, array.values) for array in arrays)
     numbers = (*_scalings(graph), *functions.numbers.items())
-    aligned = [buffer.name for buffer, array in constants.items() if array.alignment > 1]
+    aligned = [array.member for array in arrays if array.alignment > 1]
     layout = BlobLayout.of((*numbers, *members), aligned) if is_separate else None
     calls_vendor = any(s.backend in known and known[s.backend].library for s in plan.all_steps)
     context = {

@@ -62,7 +62,9 @@ class _Generated:
 
     @property
     def options(self) -> Report:
-        return {key: self.report.get(key) for key in _OPTIONS}
+        stream = self.report.get("stream", {})
+        own = {"stream": stream.get("hop"), "stream_axis": stream.get("axis")}
+        return {key: self.report.get(key) for key in _OPTIONS} | own
 
     @property
     def totals(self) -> dict[str, int | None]:

@@ -2,7 +2,7 @@
 # arm-none-eabi-gcc with newlib, and qemu-system-arm.
 LITE2C ?= $(or $(wildcard ../../.venv/bin/lite2c),lite2c)
 BUILD ?= build
-OPTIONS := --name wake --target cortex-m4 --arena instance --weights separate
+OPTIONS := --name wake --target cortex-m4 --stream 1 --arena instance --weights separate
 CFLAGS := -std=c11 -O2 -Wall -Wextra -mcpu=cortex-m4 -mthumb -mfloat-abi=hard -mfpu=fpv4-sp-d16
 
 .PHONY: run

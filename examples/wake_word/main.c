@@ -39,6 +39,7 @@ static float loudness(const float *frame, int band)
     return logf(1.0f + last * last + before * before - gain * last * before);
 }
 
+/* A run takes only the newest frame, and answers for the last WAKE_STREAM_WINDOW of them. */
 static int wakes(wake_t *listener, const float *frame)
 {
     for (int band = 0; band < BANDS; band++) {

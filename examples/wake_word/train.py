@@ -10,6 +10,7 @@ from typing import Any
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -17,7 +18,8 @@ Array = NDArray[Any]
 TUNES = {"rising": (1, 3, 5), "falling": (6, 4, 2)}
 # As in main.c. Band b is at 600 + 200 b Hz.
 RATE, FRAME, BANDS = 8000, 80, 8
-HISTORY, UNITS = 40, 16
+# The frames in a window and under a filter, the filters, and the units of the hidden dense layer.
+HISTORY, TAPS, FILTERS, UNITS = 40, 5, 8, 16
 
 
 def features(sound: Array) -> Array:
@@ -33,7 +35,7 @@ def heard(notes: Array, rng: np.random.Generator) -> Array:
     whistle *= pitches > 500
     sound = np.pad(whistle, (HISTORY * FRAME, int(rng.integers(4 * FRAME))))
     sound = sound[-HISTORY * FRAME :]
-    return features(sound + rng.normal(0, rng.uniform(0.005, 0.1), sound.size)).reshape(-1)
+    return features(sound + rng.normal(0, rng.uniform(0.005, 0.1), sound.size))
 
 
 def data_set(tune: tuple[int, ...], count: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -43,17 +45,29 @@ def data_set(tune: tuple[int, ...], count: int, rng: np.random.Generator) -> tup
     return np.stack([heard(row, rng) for row in notes]), (notes == tune).all(axis=1)[:, None]
 
 
+def layer_values(parameters: list[Array], x: Array) -> tuple[Array, Array, Array, Array]:
+    """The frames under each filter, and then the outputs of a convolution and two dense layers."""
+    u, a, w, b, v, c = parameters
+    patches = sliding_window_view(x, TAPS, axis=1).swapaxes(2, 3).reshape(len(x), -1, TAPS * BANDS)
+    filtered = np.maximum(patches @ u.T + a, 0).reshape(len(x), -1)
+    hidden = np.maximum(filtered @ w.T + b, 0)
+    return patches, filtered, hidden, hidden @ v.T + c
+
+
 def trained(x: Array, y: Array, rng: np.random.Generator) -> list[Array]:
-    """The weights and biases of two dense layers, by gradient descent."""
-    w, b = rng.normal(0, 0.02, (UNITS, x.shape[1])), np.zeros(UNITS)
+    """The weights and biases of each layer, by gradient descent."""
+    u, a = rng.normal(0, 0.05, (FILTERS, TAPS * BANDS)), np.zeros(FILTERS)
+    w, b = rng.normal(0, 0.05, (UNITS, (HISTORY - TAPS + 1) * FILTERS)), np.zeros(UNITS)
     v, c = rng.normal(0, 0.2, (1, UNITS)), np.zeros(1)
-    for batch in rng.integers(len(x), size=(20_000, 32)):
-        hidden = np.maximum(x[batch] @ w.T + b, 0)
-        error = (1 / (1 + np.exp(-(hidden @ v.T + c))) - y[batch]) * 0.02 / len(batch)
+    for batch in rng.integers(len(x), size=(12_000, 32)):
+        patches, filtered, hidden, logit = layer_values([u, a, w, b, v, c], x[batch])
+        error = (1 / (1 + np.exp(-logit)) - y[batch]) * 0.02 / len(batch)
         back = error @ v * (hidden > 0)
+        further = (back @ w * (filtered > 0)).reshape(-1, FILTERS)
         v, c = v - error.T @ hidden, c - error.sum(axis=0)
-        w, b = w - back.T @ x[batch], b - back.sum(axis=0)
-    return [w, b, v, c]
+        w, b = w - back.T @ filtered, b - back.sum(axis=0)
+        u, a = u - further.T @ patches.reshape(len(further), -1), a - further.sum(axis=0)
+    return [u, a, w, b, v, c]
 
 
 class Writer:
@@ -84,13 +98,17 @@ class Writer:
         self.model.operatorCodes.append(schema.OperatorCodeT(min(code, 127), builtinCode=code))
         self.graph.operators.append(layer)
 
-    def dense(self, source: int, weights: Array, bias: Array, seen: Array, relu: bool) -> int:
+    def weighted(self, source: int, weights: Array, bias: Array, seen: Array, relu: bool) -> int:
+        """A convolution or a dense layer. `seen` has the outputs that it gave in training."""
         step, before = np.abs(weights).max() / 127, self.graph.tensors[source].quantization.scale[0]
         stored = self.tensor(weights.shape, "INT8", (step, 0), weights)
         biases = self.tensor(bias.shape, "INT32", (step * before, 0), bias)
-        output = self.tensor((1, len(bias)), "INT8", covering(seen))
-        options = schema.FullyConnectedOptionsT(fusedActivationFunction=int(relu))
-        self.layer("FULLY_CONNECTED", [source, stored, biases], output, options=options)
+        output = self.tensor((1, *seen.shape[1:]), "INT8", covering(seen))
+        kind, options = "FULLY_CONNECTED", schema.FullyConnectedOptionsT()
+        if weights.ndim == 4:
+            kind, options = "CONV_2D", schema.Conv2DOptionsT(schema.Padding.VALID, 1, 1)
+        options.fusedActivationFunction = int(relu)
+        self.layer(kind, [source, stored, biases], output, options=options)
         return output
 
     def content(self, source: int, result: int) -> bytes:
@@ -106,31 +124,24 @@ def covering(values: Array) -> tuple[float, int]:
     return scale, round(-128 - low / scale)
 
 
-def streaming(parameters: list[Array], x: Array) -> bytes:
-    """Each run takes one frame, and a variable holds the ones before it."""
-    (w, b, v, c), file, older = parameters, Writer(), (HISTORY - 1) * BANDS
-    frame, past, window, kept = (
-        file.tensor((1, size), "INT8", covering(x)) for size in (BANDS, older, older + BANDS, older)
-    )
-    variable = file.tensor((), "RESOURCE")
-    file.layer("VAR_HANDLE", [], variable, options=schema.VarHandleOptionsT("", "history"))
-    file.layer("READ_VARIABLE", [variable], past)
-    file.layer("CONCATENATION", [past, frame], window, options=schema.ConcatenationOptionsT(1))
-    begin, size = (file.tensor((2,), "INT32", data=pair) for pair in ((0, BANDS), (1, older)))
-    file.layer("SLICE", [window, begin, size], kept)
-    file.layer("ASSIGN_VARIABLE", [variable, kept])
-    seen = np.maximum(x @ w.T + b, 0)
-    logit = file.dense(file.dense(window, w, b, seen, True), v, c, seen @ v.T + c, False)
+def exported(parameters: list[Array], x: Array) -> bytes:
+    """An ordinary model of a whole window. `--stream 1` makes it take a frame at a time."""
+    (u, a, w, b, v, c), file = parameters, Writer()
+    _, filtered, hidden, logit = layer_values(parameters, x)
+    window = file.tensor((1, HISTORY, 1, BANDS), "INT8", covering(x))
+    filters, image = u.reshape(FILTERS, TAPS, 1, BANDS), filtered.reshape(len(x), -1, 1, FILTERS)
+    last = file.weighted(window, filters, a, image, True)
+    last = file.weighted(file.weighted(last, w, b, hidden, True), v, c, logit, False)
     chance = file.tensor((1, 1), "INT8", (1 / 256, -128))
-    file.layer("LOGISTIC", [logit], chance)
-    return file.content(frame, chance)
+    file.layer("LOGISTIC", [last], chance)
+    return file.content(window, chance)
 
 
 def main() -> None:
     rng = np.random.default_rng(0)
     for name, tune in TUNES.items():
         x, y = data_set(tune, 6000, rng)
-        Path(__file__).with_name(f"{name}.tflite").write_bytes(streaming(trained(x, y, rng), x))
+        Path(__file__).with_name(f"{name}.tflite").write_bytes(exported(trained(x, y, rng), x))
 
 
 if __name__ == "__main__":

@@ -98,12 +98,12 @@ def test_the_self_test_takes_an_instance():
 @pytest.mark.slow
 def test_bench_counts_an_instance_and_a_blob():
     need_tools("cortex-m4")
-    file, options = ROOT / "examples/wake_word/rising.tflite", {"target": "cortex-m4"}
+    file, options = ROOT / "examples/wake_word/rising.tflite", {"target": "cortex-m4", "stream": 1}
     plain = codegen.load(file, **options).bench()
     instance = codegen.load(file, arena="instance", **options).bench()
     both = codegen.load(file, arena="instance", weights="separate", **options).bench()
     assert instance["instructions"] <= 1.03 * plain["instructions"]
     assert both["instructions"] <= 1.3 * plain["instructions"]
-    assert both["ram_bytes"] == instance["ram_bytes"] + 4 == 344
+    assert both["ram_bytes"] == instance["ram_bytes"] + 4 == 580
     assert both["flash_bytes"] > plain["flash_bytes"]
     assert both["cycles"] > plain["cycles"]

@@ -39,9 +39,7 @@ def caches():
         kept.append(net.Slice(window, [1], [LAST], [2]))
         value = net.Tanh(net.Conv(window, net.weights(4, 4, 1 + 2 * len(kept))))
     row = net.Reshape(value, [1, 4])
-    written = net.ScatterND(
-        net.ScatterND(cache, place, row), np.array([[8]]), net.Neg(row)
-    )
+    written = net.ScatterND(net.ScatterND(cache, place, row), np.array([[8]]), net.Neg(row))
     shifted = net.Concat(net.Slice(rows, [1], [LAST], [1]), net.Reshape(row, [4, 1]), axis=1)
     # The old cache is read after the file has updated it.
     total = net.Add(net.ReduceSum(written, [0]), net.ReduceMax(cache, [0]))

@@ -8,20 +8,20 @@ import random
 
 import pytest
 
+from codegen.frontend.tflite import parse_model
 from codegen.harness.verify.layers import verify_layers
 from codegen.harness.verify.stimuli import stimuli
 from codegen.harness.verify.streams import made_up_stream, with_reset
-from codegen.frontend.tflite import parse_model
 from codegen.ir import Rounding
-from codegen.passes.prepare.infer_shapes import infer_shapes
-from codegen.passes.sequence import FIRST, FOR_SPEED, run_passes
-from codegen.target import load_target
 from codegen.ops.interpreter import Interpreter
 from codegen.passes.context import Context
+from codegen.passes.prepare.infer_shapes import infer_shapes
 from codegen.passes.rows import demand, skip_unused_rows
 from codegen.passes.rows.demand import Pricing
 from codegen.passes.rows.rewrite import rewritten
 from codegen.passes.rows.streaming import Streaming
+from codegen.passes.sequence import FIRST, FOR_SPEED, run_passes
+from codegen.target import load_target
 from codegen.target.options import Arena, Goal, Options, Stream, Weights
 from tests.support.builder import model
 from tests.support.compiling import CORES, assert_same, built, faults, need_tools
@@ -55,7 +55,7 @@ def test_any_choice_of_kept_rows_gives_the_whole_windows_outputs(seed):
     keepable = sorted(timeline.keepable)
     some = [tensor for tensor in keepable if network.pick([False, True])]
     demands = map(Pricing(timeline, context.cycles).demand, (keepable, some))
-    streamed = [rewritten(timeline, each, context) for each in demands]
+    streamed = [rewritten(each, context) for each in demands]
     assert_streams_alike(whole, streamed, network.axis, network.hop)
 
     trimmed, case = skip_unused_rows.skip_unused_rows(graph, context), stimuli(whole)["noise"]

@@ -204,8 +204,8 @@ class Workspace:
         if blob is None:
             return {a.symbol: a for a in constant_arrays(plan.all_buffers, self._name).values()}
         return {
-            f"(const char *)lite2c_blob + {blob.layout.offsets[buffer.name]}": array
-            for buffer, array in blob_arrays(plan).items()
+            f"(const char *)lite2c_blob + {blob.layout.offsets[array.member]}": array
+            for array in blob_arrays(plan).values()
         }
 
     def _link(self, program: str, sources: Sequence[str], flags: Sequence[str] = ()) -> str:

@@ -63,10 +63,11 @@ def _history(
     return History(newest, length, rows, length - 1 - ages, is_ring, cycles, length * row_bytes)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Demand:
     """Both mappings are by tensor id. A followed layer that has no pieces is not needed."""
 
+    timeline: Timeline
     pieces: Mapping[int, list[Rows]]
     histories: Mapping[int, History]
     # Estimates, for a run.
@@ -83,7 +84,7 @@ class Pricing:
 
     def __init__(self, timeline: Timeline, cycles: Callable[[Op], float]) -> None:
         """`cycles` is that of a whole layer."""
-        self.timeline, self._cycles = timeline, cache(cycles)
+        self.timeline, self._cycles = timeline, cycles
         self._work = cache(self._work_for)
 
     @property
@@ -125,7 +126,9 @@ class Pricing:
             track, motion = timeline.tracks[window.id], timeline.motions[window.id]
             if history := _history(window, track, motion, np.flatnonzero(needs[window.id]), True):
                 histories[window.id], cycles = history, cycles + history.cycles
-        return Demand(pieces, histories, cycles, peak + sum(h.nbytes for h in histories.values()))
+        return Demand(
+            timeline, pieces, histories, cycles, peak + sum(h.nbytes for h in histories.values())
+        )
 
     def _work_for(self, link: Link, needed: bytes, may_keep: bool) -> "_Work":
         output, rows = link.op.output, np.flatnonzero(np.frombuffer(needed, bool))

@@ -19,7 +19,6 @@ from codegen.ops.moving.views import SHIFT_IN, ShiftAttributes
 from codegen.passes.context import Context
 from codegen.passes.rows.demand import Demand, History
 from codegen.passes.rows.links import Link, Picked, Piece, Rows, Source, Track
-from codegen.passes.rows.timeline import Timeline
 from codegen.passes.simplify.remove_dead_layers import without_dead_layers
 
 # Where each row of a tensor is: [row, way, (store, row of that store)]. A store is a tensor of the
@@ -28,16 +27,16 @@ from codegen.passes.simplify.remove_dead_layers import without_dead_layers
 _Places = Array
 
 
-def rewritten(timeline: Timeline, demand: Demand, context: Context) -> Graph:
-    return _Rewriter(timeline, demand, context).graph()
+def rewritten(demand: Demand, context: Context) -> Graph:
+    return _Rewriter(demand, context).graph()
 
 
 class _Rewriter:
-    def __init__(self, timeline: Timeline, demand: Demand, context: Context) -> None:
-        self._timeline, self._demand = timeline, demand
+    def __init__(self, demand: Demand, context: Context) -> None:
+        self._timeline, self._demand = demand.timeline, demand
         self._numbering, self._labeller = context.numbering, context.labeller
         self._ops: list[Op] = []
-        self._variables = list(timeline.graph.variables)
+        self._variables = list(demand.timeline.graph.variables)
         self._stores: list[Tensor] = []
         self._places: dict[int, _Places] = {}
         # The labels of the old graph's tensors that the new one does not have whole, by id.

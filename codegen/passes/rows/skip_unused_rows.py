@@ -23,10 +23,10 @@ def skip_unused_rows(graph: Graph, context: Context) -> Graph:
     """Each rewrite follows one axis."""
     for _ in range(_MOST_REWRITES):
         for tensor, track in islice(_partly_read(graph), _MOST_TRIES):
-            pricing = Pricing(Timeline(graph, tensor, track), context.cycles)
+            pricing = Pricing(Timeline.around(graph, tensor, track), context.cycles)
             demand, before = pricing.demand(), pricing.whole_cycles
             if before - demand.cycles >= max(_LEAST_SHARE * before, _LEAST_CYCLES):
-                graph = rewritten(pricing.timeline, demand, context)
+                graph = rewritten(demand, context)
                 break
         else:
             break

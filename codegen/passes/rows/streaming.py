@@ -58,23 +58,27 @@ class Streaming:
         window, self._hop = graph.inputs[0], stream.hop
         self._axis = stream_axis(graph, stream)
         self._track = Track.along(window.shape, self._axis)
-        self.timeline = timeline = Timeline(graph, window, self._track, stream.hop)
+        self.timeline = timeline = Timeline.of_stream(graph, self._track, stream.hop)
         self._pricing = Pricing(timeline, context.cycles)
+        # The choice that only slides the window, and runs the unchanged layers on it.
+        unfollowed = Timeline(graph, window, self._track, stream.hop)
+        self.whole_window = Pricing(unfollowed, context.cycles).demand()
         self._trials_left = _MOST_LAYERS_PRICED // (len(graph.ops) + 1)
 
     def choices(self) -> Iterator[Demand]:
-        """From the fastest to one that keeps only the window itself."""
+        """Those that look faster than the whole window, from the fastest to the smallest."""
         may_keep = self.timeline.keepable
         best, bare = self._pricing.demand(may_keep), self._pricing.demand()
         price = _FIRST_PRICE * best.cycles / max(best.ram, 1)
-        seen = {tuple(bare.histories)}
+        seen, slowest = {tuple(bare.histories)}, min(bare.cycles, self.whole_window.cycles)
         for _ in range(_PRICES):
             may_keep, best = self._improved(may_keep, best, price)
-            if best.cycles < bare.cycles and tuple(best.histories) not in seen:
+            if best.cycles < slowest and tuple(best.histories) not in seen:
                 seen.add(tuple(best.histories))
                 yield best
             price *= _DEARER
-        yield bare
+        if bare.cycles < self.whole_window.cycles:
+            yield bare
 
     def _improved(
         self, may_keep: frozenset[int], best: Demand, price: float
@@ -96,8 +100,10 @@ class Streaming:
 
     def summary(self, demand: Demand) -> Streamed:
         motions, hop, size = self.timeline.motions, self._hop, self._track.rows
-        shifts = (motions[t].shift / hop for t in self.timeline.keepable if len(motions[t].steady) > 1)
+        shifts = (
+            motions[t].shift / hop for t in self.timeline.keepable if len(motions[t].steady) > 1
+        )
         stride = math.lcm(*(shift.denominator for shift in shifts))
         nearest = (hop - hop % stride, hop + -hop % stride) if hop % stride else ()
-        faster = tuple(other for other in nearest if 0 < other < size)
+        faster = tuple(other for other in nearest if 0 < 2 * other <= size)
         return Streamed(self._axis, size, demand.kept_bytes, faster)

@@ -17,20 +17,31 @@ class Timeline:
     """Each mapping is by tensor id. A layer's link is under its output."""
 
     def __init__(self, graph: Graph, tensor: Tensor, track: Track, hop: int | None = None) -> None:
-        """With a `hop`, `tensor` is the input that slides by so many rows in each run."""
+        """No layer is followed yet. With a `hop`, `tensor` is the input that slides."""
         self.graph, self.hop = graph, hop
         self.window = tensor if hop else None
         self.tracks = {tensor.id: track}
         self.links: dict[int, Link] = {}
-        self.motions: dict[int, Motion] = {}
-        if hop:
-            self.motions[tensor.id] = Motion(range(track.rows), Fraction(hop))
-        else:
-            for op in reversed(graph.ops):
-                self._follow_back(op)
+        self.motions = {tensor.id: Motion(range(track.rows), Fraction(hop))} if hop else {}
+
+    @classmethod
+    def of_stream(cls, graph: Graph, track: Track, hop: int) -> "Timeline":
+        """From input 0, which slides by `hop` rows in each run, for as far as time goes."""
+        timeline = cls(graph, graph.inputs[0], track, hop)
         for op in graph.ops:
-            if op.output.id not in self.tracks:
-                self._follow(op)
+            timeline._follow(op)
+        return timeline
+
+    @classmethod
+    def around(cls, graph: Graph, tensor: Tensor, track: Track) -> "Timeline":
+        """Back from an axis of any tensor, and then on through the other readers of those rows."""
+        timeline = cls(graph, tensor, track)
+        for op in reversed(graph.ops):
+            timeline._follow_back(op)
+        for op in graph.ops:
+            if op.output.id not in timeline.tracks:
+                timeline._follow(op)
+        return timeline
 
     def by_rows(self, source: Source) -> bool:
         """Whether a source is made row by row, along the axis that its reader asks for."""
@@ -41,7 +52,9 @@ class Timeline:
     @cached_property
     def keepable(self) -> frozenset[int]:
         """The tensors that take work to make, and that have rows which a later run could reuse."""
-        return frozenset(t for t, link in self.links.items() if t in self.motions and not link.is_free)
+        return frozenset(
+            t for t, link in self.links.items() if t in self.motions and not link.is_free
+        )
 
     def resting_row(self, tensor: Tensor) -> Array:
         """[planes, 1, width]: what each steady row holds while the window is all real zeros."""
