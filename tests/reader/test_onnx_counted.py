@@ -4,6 +4,7 @@ import io
 
 import numpy as np
 import pytest
+from onnx import ValueInfoProto, helper
 
 import lite2c
 from codegen.emit.build import build
@@ -102,8 +103,8 @@ def test_a_filter_then_suppression_then_padding_to_a_fixed_count(tmp_path):
     net = Net()
     boxes = net.Squeeze(net.input(1, _BOXES, 4), [0])
     scores = net.Reshape(net.input(1, 1, _BOXES), [-1])
-    passed = net.Transpose(net.NonZero(net.Greater(scores, 0.5)))
-    boxes, scores = net.GatherND(boxes, passed), net.GatherND(scores, passed)
+    mask = net.Greater(scores, 0.5)
+    boxes, scores = (net.GatherND(x, net.Transpose(net.NonZero(mask))) for x in (boxes, scores))
     inputs = net.Unsqueeze(boxes, [0]), net.Unsqueeze(scores, [0, 1])
     chosen = net.NonMaxSuppression(*inputs, [_NO_LIMIT], 0.3)
     numbers = net.Slice(net.Squeeze(net.Gather(chosen, [2], axis=1), [1]), [0], [5])
@@ -112,6 +113,20 @@ def test_a_filter_then_suppression_then_padding_to_a_fixed_count(tmp_path):
     pads = net.Concat([0, 0], net.Sub(5, net.Shape(rows, end=1)), [0], axis=0)
     analysis = _check(net, tmp_path, [net.Pad(rows, pads)])
     assert [(t.shape, analysis.graph.row_counts) for t in analysis.graph.outputs] == [((5, 5), {})]
+
+
+def test_a_branch_for_no_boxes(tmp_path):
+    """As torchvision's `batched_nms` has."""
+    net = Net()
+    _, _, numbers = _detector(net)
+    is_empty = net.Equal(net.ReduceProd(net.Shape(numbers), keepdims=0), 0)
+    results = net.Identity(np.zeros(0, np.int64)), net.Sub(numbers, net.ReduceMin(numbers))
+    otherwise, then = [net.nodes.pop(), net.nodes.pop()][::-1], [net.nodes.pop()]
+    branches = {
+        f"{role}_branch": helper.make_graph(nodes, role, [], [ValueInfoProto(name=name)])
+        for role, nodes, name in zip(("then", "else"), (then, otherwise), results, strict=True)
+    }
+    _check(net, tmp_path, [net.If(is_empty, **branches)])
 
 
 def test_a_row_past_the_count_makes_the_run_fail(tmp_path):

@@ -1,4 +1,4 @@
-"""Scatters and gathers by run-time indices, the bitwise operators, and convolutions of volumes."""
+"""Scatters and gathers by run-time indices, bitwise operators, volumes and pictures of bytes."""
 
 import numpy as np
 import pytest
@@ -107,3 +107,14 @@ def test_a_quantised_convolution_of_three_dimensions_stays_in_integers(tmp_path)
     convolutions = [op for op in analysis.graph.ops if op.kind == "CONV_2D"]
     assert [op.output.dtype for op in convolutions] == ["int8", "int8"]
     assert_c_matches_reference(analysis)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [((1, 3, 240, 320), (1, 3, 96, 96)), ((12, 16, 3), (8, 9, 3))]
+)
+def test_a_picture_of_bytes_is_resized_in_integers(before, after, tmp_path):
+    net = Net()
+    resized = net.Resize(net.input(*before, dtype="uint8"), "", "", after, mode="linear")
+    # ONNX Runtime cuts the fraction off, where the standard's reference rounds.
+    analysis = assert_matches_runtime(net.save(tmp_path, resized), margin=1)
+    assert all(op.output.dtype.is_integer for op in analysis.graph.ops)

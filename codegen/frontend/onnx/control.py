@@ -15,6 +15,7 @@ import numpy as np
 from onnx import GraphProto
 
 from codegen.frontend.onnx.builder import Builder, Encoding, NotConstant
+from codegen.frontend.onnx.counted.choosing import rows_or_none
 from codegen.frontend.onnx.lengths import uncountable
 from codegen.frontend.onnx.node import Node
 from codegen.frontend.onnx.operators.moving import sliced, taken
@@ -58,6 +59,10 @@ def _if(b: Builder, node: Node, inline: Inliner) -> list[Tensor]:
     graphs = {name: node.get(name) for name in ("then_branch", "else_branch")}
     if node[0].is_constant:
         return inline(graphs[taken_branch(node[0])], ())
+    if node[0].id in b.varying:
+        then_results, else_results = (inline(graph, ()) for graph in graphs.values())
+        if found := rows_or_none(b, node[0], then_results, else_results):
+            return found
     try:
         branches = []
         for graph in graphs.values():

@@ -320,6 +320,8 @@ class Walk:
         fault = Obstacle(f"{kind}: {obstacle.cause}", obstacle.remedy)
         inputs = {name: t for name in node.input if isinstance(t := scope.get(name), Tensor)}
         inputs = {name: t for name, t in inputs.items() if t.id not in self._b.sequences}
+        # The shape of a counted tensor is only its room, so nothing is inferred from it.
+        inputs = {name: t for name, t in inputs.items() if t.id not in self._b.counted}
         types = {**self._stored, **schemas.inferred(node, inputs, self._opsets)}
         encodings = (schemas.fixed(types[name]) if name in types else None for name in node.output)
         results = [

@@ -51,9 +51,24 @@ def _suppression_of_counted(rows: Rows) -> Sequence[Tensor]:
 
 
 def _non_zero(b: Builder, node: Node) -> Tensor:
-    source, size = node[0], node[0].count
-    if source.is_constant:
-        return b.constant(np.array(source.value.nonzero(), np.int64))
+    """PyTorch repeats the node for each use of a mask, and all those must have one count."""
+    if node[0].is_constant:
+        return b.constant(np.array(node[0].value.nonzero(), np.int64))
+    if (key := (node[0].id, node.kind)) not in b.made:
+        b.made[key] = _coordinates(b, node[0])
+    return b.made[key]
+
+
+def _non_zero_of_counted(rows: Rows) -> Sequence[Tensor]:
+    b, (padded, _, length) = rows.b, rows.first
+    if (key := (padded.id, (rows.node.kind, length.tensor.id))) not in b.made:
+        b.made[key] = _coordinates(b, filled(b, rows.first, 0))
+    return [b.made[key]]
+
+
+def _coordinates(b: Builder, source: Tensor) -> Tensor:
+    """[axis, value], of the values that are not 0."""
+    size = source.count
     is_set = b.reshaped(b.cast(source, DType.BOOL), (size,))
     ranks = b.layer("CUMSUM", b.cast(is_set, DType.INT32), [0], own=CumulativeAttributes())
     # Each value that is set writes its place at its rank, from 1 up. The others write at 0.
@@ -74,8 +89,24 @@ def _non_zero(b: Builder, node: Node) -> Tensor:
     return stand_in(b, result, 1, new_length(b, count, size))
 
 
+def rows_or_none(
+    b: Builder, condition: Tensor, then: Sequence[Tensor], otherwise: Sequence[Tensor]
+) -> list[Tensor] | None:
+    """An If that gives no rows if its condition holds, as `batched_nms` has for no boxes.
+
+    The other branch always runs, and the condition chooses only the count. None for any other If.
+    """
+    counted = list(filter(None, (b.counted.get(tensor.id) for tensor in otherwise)))
+    if any(tensor.count for tensor in then) or len(counted) < len(otherwise):
+        return None
+    first = common(counted)
+    count = chosen(b, b.reshaped(condition, ()), integers(b, 0), first.length.tensor)
+    length = new_length(b, count, first.padded.shape[first.axis])
+    return [stand_in(b, own.padded, own.axis, length) for own in counted]
+
+
 LOWERINGS: dict[str, Lowering] = {"NonMaxSuppression": _suppression, "NonZero": _non_zero}
 RULES: dict[str, Rule] = {
     "NonMaxSuppression": _suppression_of_counted,
-    "NonZero": lambda rows: rows.lowered({0: filled(rows.b, rows.first, 0)}),
+    "NonZero": _non_zero_of_counted,
 }

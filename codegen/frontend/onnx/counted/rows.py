@@ -97,8 +97,10 @@ def new_length(b: Builder, count: Tensor, most: int) -> Varying:
 def _followed(b: Builder, tensor: Tensor) -> Varying | None:
     """None unless the tensor is small, and is made from constants and one count."""
     op = b.ops.get(tensor.id)
-    if tensor.id in b.varying or not op or op.plugin or op.bodies or tensor.count > _MOST_VALUES:
+    if tensor.id in b.varying or not op or tensor.count > _MOST_VALUES:
         return b.varying.get(tensor.id)
+    if op.plugin or op.kind in ("IF", "WHILE"):
+        return None
     given = {t.id: b.varying.get(t.id) for t in op.present_inputs if not t.is_constant}
     tables = {key: own for key, own in given.items() if own}
     if len(tables) < len(given) or len({own.source for own in tables.values()}) != 1:

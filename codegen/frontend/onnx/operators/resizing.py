@@ -145,7 +145,7 @@ def _matches(ours: _Taps, theirs: _Taps) -> bool:
         return False
     # With at most two taps side by side, the mean place decides them. Ours is a float32.
     places = [(taps.shares * taps.indices).sum(axis=1) for taps in (ours, theirs)]
-    return bool(np.allclose(places[0], places[1], rtol=0, atol=2e-5))
+    return bool(np.allclose(places[0], places[1], rtol=3e-7, atol=2e-5))
 
 
 def _layers(source: Tensor, taps: dict[int, _Taps]) -> Iterator[tuple[str, ResizeAttributes]]:
@@ -171,10 +171,13 @@ def _resize(b: Builder, node: Node) -> Tensor:
         return b.untwinned(quantised(b, real, Encoding.of(twin)), source.dtype)
     taps = {a: _taps(method, source.shape[a], *new) for a, new in _scales_and_sizes(node).items()}
     shape = [len(taps[a].indices) if a in taps else size for a, size in enumerate(source.shape)]
-    is_first = set(taps) <= {2, 3}
-    is_image = len(shape) in (3, 4) and taps and (is_first or set(taps) <= {1, 2})
+    # A picture with no batch gets an axis for one.
+    batch = (1,) if 0 in taps and len(shape) < 4 else ()
+    axes, sizes = {axis + len(batch) for axis in taps}, (*batch, *shape, 1)
+    is_first = axes <= {2, 3}
+    is_image = len(sizes) in (4, 5) and taps and (is_first or axes <= {1, 2})
     if is_image and (found := next(_layers(source, taps), None)):
-        image, sides = b.reshaped(source, (*source.shape, 1)[:4]), (*shape, 1)[1 + is_first :][:2]
+        image, sides = b.reshaped(source, (*batch, *source.shape, 1)[:4]), sizes[1 + is_first :][:2]
         image = b.transposed(image, TO_LAST) if is_first else image
         image = b.layer(found[0], image, sides, own=found[1])
         return b.reshaped(b.transposed(image, TO_FIRST) if is_first else image, shape)
