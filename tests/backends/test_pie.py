@@ -25,7 +25,7 @@ from codegen.target.options import Arena, Goal, Options, Weights
 from tests.support import layers
 from tests.support.builder import model
 from tests.support.catalogue import retyped
-from tests.support.compiling import analysed, built, faults, kernels, need_tools, strict_target
+from tests.support.compiling import analysed, built, faults, need_tools, strict_target
 from tests.support.corpus import xtensa_runner
 from tests.support.graphs import HarshNetwork
 from tests.support.guards import guarded, layer_faults, telling_cases
@@ -46,12 +46,16 @@ def on_the_unit(analysis, rng=None):
     return build(replace(analysis, choices=tuple(map(chosen, analysis.choices))))
 
 
+def steps(compiled):
+    return sorted(compiled.plan.schedule.steps, key=lambda step: step.op.index)
+
+
 def backends(compiled):
-    return [backend for backend, _ in kernels(compiled)]
+    return [step.backend for step in steps(compiled)]
 
 
 def finishes(compiled):
-    return [step.lowering.parameters["tile"].finish for step in compiled.plan.schedule.steps]
+    return [step.lowering.parameters["tile"].finish for step in steps(compiled)]
 
 
 def test_the_encodings_are_those_of_espressifs_description():
@@ -87,8 +91,10 @@ def test_only_an_s3_takes_the_c(macros, is_refused):
 
 
 def test_a_memory_that_is_not_aligned_for_vectors_is_refused(tmp_path):
-    (path := tmp_path / "board.toml").write_text(f'extends = "{TARGET}"\n[memories.x]\nsize = 999')
-    with pytest.raises(Refusal, match=r"Set memories\.x\.alignment = 16"):
+    (path := tmp_path / "board.toml").write_text(
+        f'extends = "{TARGET}"\nmemories.ram.alignment = 4'
+    )
+    with pytest.raises(Refusal, match=r"Set memories\.ram\.alignment = 16"):
         built(model(layers.dense(int8(1, 16), 8)), str(path))
 
 
@@ -102,15 +108,14 @@ def beside_the_steps(op):
     """[512, channel]: the sums on both sides of each step of each channel's true output."""
     sums = np.arange(-128_000, 128_000)
     outputs = OPERATORS[op.kind].finish(op, sums[:, None]).reshape(len(sums), -1)
-    steps = (sums[np.flatnonzero(np.diff(own))] for own in outputs.T)
-    return np.stack([np.resize([*own, *own + 1, -99_999, 99_999], 512) for own in steps], axis=1)
+    found = (sums[np.flatnonzero(np.diff(own))] for own in outputs.T)
+    return np.stack([np.resize([*own, *own + 1, -99_999, 99_999], 512) for own in found], axis=1)
 
 
-@pytest.mark.parametrize(
-    "rounding", ["tflm", *(pytest.param(own, marks=pytest.mark.slow) for own in ("litert", "onnx"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("rounding", ["tflm", "litert", "onnx"])
 def test_lines_step_at_the_very_sums_where_the_reference_does(rounding):
-    close, spread = [0.0031, 0.0017, 0.011, 2.0**-8 + 1e-7], [0.43, 0.0004, 2.0**-24, 2.0**-30]
+    close, spread = [0.0031, 0.0017, 0.011, 2.0**-8 + 1e-7], [0.43, 0.000413727, 2.0**-24, 2.0**-30]
     network = [
         layers.dense(int8(2048, 9), 4, multiplier=close, activation="RELU", zero_point=-128),
         layers.dense(int8(2048, 9), 4, multiplier=spread, zero_point=7),
@@ -126,7 +131,8 @@ def test_lines_step_at_the_very_sums_where_the_reference_does(rounding):
     case = [first.reshape(-1, 9), second.reshape(-1, 9), third.transpose(0, 2, 1)[None].copy()]
     assert faults(verify_layers(compiled, {"steps": case})) == []
     shapes = [(own.limbs, own.bends) for own in finishes(compiled)]
-    assert shapes == [(2, False), (3, rounding != "onnx"), (3, rounding != "onnx")]
+    # LiteRT's fully connected layers round once.
+    assert shapes == [(2, False), (3, rounding == "tflm"), (3, rounding != "onnx")]
 
 
 @pytest.mark.slow
@@ -196,9 +202,9 @@ def shapes():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(2))
-def test_windows_of_every_shape(seed):
-    compiled = on_the_unit(analysed(model(*shapes()), TARGET, ram=2**30), random.Random(seed))
+@pytest.mark.parametrize("rng", [None, random.Random(0)], ids=["fastest", "any"])
+def test_windows_of_every_shape(rng):
+    compiled = on_the_unit(analysed(model(*shapes()), TARGET, ram=2**30), rng)
     assert set(backends(compiled)) == {"pie"}
     assert layer_faults(guarded(compiled)) == []
 
@@ -207,6 +213,12 @@ def small_network():
     first = layers.conv(int8(1, 6, 7, 3, zero_point=4), 20, activation="RELU6")
     second = layers.depthwise(first.output, stride=(2, 2), seed=1)
     return model(first, second, layers.conv(second.output, 11, (1, 1), zero_point=-3, seed=2))
+
+
+def test_a_small_network():
+    compiled = on_the_unit(analysed(small_network(), TARGET))
+    assert all(isinstance(own, LineShape) for own in finishes(compiled))
+    assert layer_faults(compiled) == []
 
 
 @pytest.mark.slow
