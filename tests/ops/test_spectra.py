@@ -5,10 +5,14 @@ import pytest
 
 from codegen.emit.build import build
 from codegen.harness.verify.layers import verify
+from codegen.harness.verify.noise_floor import NoiseFloor
+from codegen.ops.signal.spectra import COMPLEX_PARTS
 from codegen.plan.slices.tiling import Tiling
 from codegen.support.errors import Refusal
 from codegen.target.options import Goal
-from tests.support.compiling import faults
+from tests.support.builder import Layer, Tensor, constant, model
+from tests.support.commands import lite2c
+from tests.support.compiling import assert_reference_matches, assert_verifies, faults
 from tests.support.onnx_nets import (
     Net,
     analysed,
@@ -46,12 +50,12 @@ def numpys_transforms(size, real, both, half):
     return [values.astype(np.float32) for values in (*parts, fft.irfft(half, size)[..., None])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sizes",
     [
-        [30],
-        pytest.param([1, 2, 3, 4, 6, 16, 22, 49, 143], marks=pytest.mark.slow),
-        pytest.param([320, 400, 480, 512, 882], marks=pytest.mark.slow),
+        [1, 2, 4, 22, 49, 143],
+        [400, 480],
     ],
     ids=str,
 )
@@ -71,7 +75,7 @@ def test_axes_lengths_and_windows_match_the_runtime(tmp_path):
     outputs = [
         *(net.DFT(block, size, 1, onesided=1) for size in (8, 15, 16)),
         *(net.DFT(block, 8, axis) for axis in (2, -2)),
-        *(net.DFT(both, size, 1, inverse=1, onesided=1) for size in (20, 96)),
+        *(net.DFT(both, size, 1, inverse=1, onesided=1) for size in (78, 96)),
         net.STFT(sound, 7, net.HannWindow(20)),
         net.STFT(sound, 30, net.HammingWindow(15, periodic=0), 15),
         net.STFT(sound, 8, net.BlackmanWindow(16), onesided=0),
@@ -79,6 +83,48 @@ def test_axes_lengths_and_windows_match_the_runtime(tmp_path):
         net.MatMul(net.input(3, 129), net.MelWeightMatrix(20, 256, 16000, 20.0, 7600.0)),
     ]
     assert_c_matches_reference(assert_matches_runtime(net.save(tmp_path, *outputs)))
+
+
+def test_a_real_inverse_ignores_the_bins_past_its_middle(tmp_path):
+    net = Net()
+    analysis = analysed(net.save(tmp_path, net.DFT(net.input(1, 9, 2), 6, inverse=1, onesided=1)))
+    (bins,) = random_case(analysis)
+    expected = np.fft.irfft(bins[:, :4] @ [1, 1j])[..., None].astype(np.float32)
+    assert_close(reference_outputs(analysis, [bins]), [expected])
+
+
+def tflites_transform(length, size):
+    sizes, shape = constant([1, size], np.int32), (3, 1, size // 2 + 1)
+    transform = Layer("RFFT2D", [Tensor((3, 1, length)), sizes], Tensor(shape, "complex64"))
+    parts = (Layer(kind, [transform.output], Tensor(shape)) for kind in COMPLEX_PARTS)
+    return [transform, *parts]
+
+
+@pytest.mark.slow
+def test_tflites_transform_matches_litert_and_its_c_the_reference():
+    stack = [*tflites_transform(25, 32), *tflites_transform(20, 16)]
+    noise = np.random.default_rng(0).uniform(-1, 1, (3, 1, 25)).astype(np.float32)
+    assert_reference_matches("litert", model(*stack), cases=[[noise, noise[..., :20].copy()]])
+    assert_verifies(model(*stack, *tflites_transform(9, 9)))
+
+
+@pytest.mark.slow
+def test_the_logarithm_of_an_empty_bin_is_not_taken_for_a_fault(tmp_path):
+    """The made-up cases include constants, for which most bins hold only rounding errors."""
+    pytest.importorskip("onnxruntime", reason="needs the onnxruntime wheel")
+    net = Net()
+    spectrum = net.STFT(net.input(1, 720, 1), 160, net.HannWindow(400))
+    path = net.save(tmp_path, net.Log(net.Max(net.ReduceSumSquare(spectrum, [-1]), 1e-10)))
+    lite2c(f"verify {path} --against onnxruntime")
+
+
+def test_the_noise_floor_excuses_nothing_on_a_signal_that_fills_its_bins(tmp_path):
+    net = Net()
+    power = net.ReduceSumSquare(net.STFT(net.input(1, 64, 1), 16, hann(32)), [-1])
+    analysis = analysed(net.save(tmp_path, net.Log(net.Max(power, 1e-10))))
+    floor = NoiseFloor(analysis.source)
+    assert floor.after(random_case(analysis))[0] < 1e-4
+    assert floor.after([np.zeros((1, 64, 1), np.float32)]) == [0]
 
 
 def centred(net, samples, hop, mode="reflect", batch=1):

@@ -13,10 +13,13 @@ from codegen.ops import BUILT_IN, operator_of
 from codegen.ops.signal.fft import Fft, unit_circle
 from codegen.ops.signal.fourier import Fourier
 from codegen.ops.signal.spectra import (
+    COMPLEX_PARTS,
     IRFFT,
+    RFFT2D,
     SHORT_TIME,
     STFT,
     BinValue,
+    RealTransform,
     ShortTimeTransform,
     StftAttributes,
 )
@@ -29,7 +32,7 @@ _CYCLES_AT_ENDS, _CYCLES_PER_STAGE, _CYCLES_PER_TERM = 36, 16, 16
 
 def _fft(op: Op) -> Fft:
     operator = operator_of(op)
-    assert isinstance(operator, Fourier | ShortTimeTransform)
+    assert isinstance(operator, Fourier | RealTransform | ShortTimeTransform)
     return operator.fft(op)
 
 
@@ -59,18 +62,21 @@ def _parameters(fft: Fft) -> dict[str, object]:
 
 
 def _lower_frames(op: Op, frames: Window, own: StftAttributes) -> Lowering:
-    fft, bins = _fft(op), frames.out_channels // (2 if own.gives is BinValue.COMPLEX else 1)
+    # The C counts a complex64 as two floats.
+    fft, width = _fft(op), frames.out_channels * op.output.dtype.size // op.output.dtype.scalar.size
+    bins = width // 2 if own.gives is BinValue.COMPLEX else width
     # Untangling adds a bin. A frame is transformed in its row of the output, if it fits there.
     needed = 2 * (fft.points + fft.is_real)
-    is_apart = own.gives is not BinValue.COMPLEX or needed > frames.out_channels
+    is_apart = own.gives is not BinValue.COMPLEX or needed > width
     scratch = [Scratch("spectrum", fft.dtype, max(needed, 2 * bins))] if is_apart else []
-    weights = op.optional_input(1)
+    weights = op.optional_input(1) if op.kind == STFT else None
     window = [Constant("window", weights.value, model_bytes=weights.nbytes)] if weights else []
     parameters = {
         **_parameters(fft),
         "frames": frames,
         "own": own,
         "bins": bins,
+        "width": width,
         "is_apart": is_apart,
         "has_window": bool(window),
     }
@@ -92,9 +98,9 @@ def _lower_stft(op: Op) -> Lowering:
 def _lower_rfft(op: Op) -> Lowering:
     """Each row of the input is a frame."""
     source, size = op.input(0), _fft(op).size
-    length = source.shape[-1]
-    own = StftAttributes(transform_size=size, frame_length=length, frame_hop=length)
-    frames = Window(1, Axis(source.count, length, length), Axis(1), 1, size + 2)
+    hop = source.shape[-1]
+    own = StftAttributes(transform_size=size, frame_length=min(hop, size), frame_hop=hop)
+    frames = Window(1, Axis(source.count, own.frame_length, hop), Axis(1), 1, op.output.shape[-1])
     return _lower_frames(op, frames, own)
 
 
@@ -108,6 +114,11 @@ def _lower_irfft(op: Op) -> Lowering:
         _tables(fft),
         tuple(_terms_scratch(fft)),
     )
+
+
+def _lower_part(op: Op) -> Lowering:
+    layout = Rowwise.uniform(op.output.count)
+    return Lowering("portable/signal/complex_part.c.j2", layout, {"in": op.input(0)})
 
 
 def _forms(lower: Callable[[Op], Lowering], op: Op) -> list[Form]:
@@ -128,6 +139,8 @@ def _kernel(name: str, kind: str, lower: Callable[[Op], Lowering]) -> Kernel:
 KERNELS = (
     _kernel("rfft", "SignalRfft", _lower_rfft),
     _kernel("irfft", "SignalIrfft", _lower_irfft),
+    _kernel("rfft_f32", RFFT2D, _lower_rfft),
+    Kernel("complex_part", tuple(COMPLEX_PARTS), ("complex64",), _lower_part),
     _kernel("stft_f32", STFT, _lower_stft),
     _kernel("irfft_f32", IRFFT, _lower_irfft),
 )

@@ -1,23 +1,25 @@
-"""STFT and IRFFT: Fourier transforms of floats, of any size.
+"""Fourier transforms of floats, of any size, and the parts of their complex results.
 
-A complex value is a real and an imaginary part along the last axis, as in ONNX.
+TFLite's operators have the type complex64. In STFT and IRFFT, which the ONNX front end makes, a
+complex value is a real and an imaginary part along the last axis.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from codegen.ir import Array, Attributes, DType, Op, Shape
+from codegen.ir import Array, Attributes, DType, Op, Shape, format_shape
 from codegen.ir.geometry import Axis, MirroredAxis, Window
-from codegen.ops.base import Operator, Signature, alike
+from codegen.ops.base import KeepsShape, Operator, Signature, alike
 from codegen.ops.linear.sliding import require_rank
+from codegen.ops.moving.views import numbers
 from codegen.ops.signal.fft import LONGEST, Fft, can_take_pairs
 from codegen.ops.signal.fourier import FourierAttributes, Inverse
 from codegen.support.errors import LARGER_INPUT, BadLayer, Obstacle
 
-STFT, IRFFT = "STFT", "IRFFT"
+STFT, IRFFT, RFFT2D = "STFT", "IRFFT", "RFFT2D"
 
 
 class BinValue(StrEnum):
@@ -124,5 +126,55 @@ class RealInverse(Inverse):
         yield from _size_obstacles(FourierAttributes.of(op).transform_size)
 
 
+class RealTransform(Operator):
+    """RFFT2D of matrices that have one row, as the converter writes `tf.signal.rfft` and `stft`."""
+
+    signatures = {"float32": Signature(("float32", "int32"), "complex64")}
+    constant_inputs = {1: "fft_length"}
+
+    def fft(self, op: Op) -> Fft:
+        size = numbers(op, 1)[1]
+        return Fft(size, DType.FLOAT32, is_inverse=False, is_real=can_take_pairs(size))
+
+    def output_shape(self, op: Op) -> Shape:
+        shape = op.input(0).shape
+        if len(shape) < 2 or op.input(1).shape != (2,):
+            raise BadLayer(
+                f"its input is {format_shape(shape)}, and it needs a matrix and 2 lengths"
+            )
+        height, size = numbers(op, 1)
+        if (shape[-2], height) != (1, 1):
+            raise BadLayer(
+                "it transforms along two axes",
+                "Use tf.signal.rfft or stft, or export the model as ONNX, whose DFT takes any axis.",
+            )
+        for obstacle in _size_obstacles(size):
+            raise BadLayer(obstacle.cause, obstacle.remedy)
+        return *shape[:-1], size // 2 + 1
+
+    def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
+        return np.fft.rfft(inputs[0].astype(np.float64), self.fft(op).size)
+
+
+class ComplexPart(KeepsShape):
+    signatures = {"complex64": Signature(("complex64",), "float32")}
+
+    def __init__(self, function: Callable[[Array], Array]) -> None:
+        self._function = function
+
+    def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
+        return self._function(inputs[0])
+
+
 SHORT_TIME = ShortTimeTransform()
-OPERATORS: dict[str, Operator] = {STFT: SHORT_TIME, IRFFT: RealInverse()}
+COMPLEX_PARTS = {
+    "COMPLEX_ABS": ComplexPart(lambda z: np.sqrt(z.real**2 + z.imag**2)),
+    "IMAG": ComplexPart(np.imag),
+    "REAL": ComplexPart(np.real),
+}
+OPERATORS: dict[str, Operator] = {
+    STFT: SHORT_TIME,
+    IRFFT: RealInverse(),
+    RFFT2D: RealTransform(),
+    **COMPLEX_PARTS,
+}
