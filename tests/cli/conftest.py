@@ -10,6 +10,6 @@ from tests.support.builder import Layer, Tensor, model
 def models(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("net.tflite").write_bytes(model(*layers.small_cnn()))
-    Path("fft.tflite").write_bytes(model(Layer("RFFT2D", [Tensor((4,))], Tensor((4,)))))
+    Path("grams.tflite").write_bytes(model(Layer("SKIP_GRAM", [Tensor((4,))], Tensor((4,)))))
     a, b = (layers.int8(1, 3, scale=0.5, name=name) for name in "ab")
     Path("sub.tflite").write_bytes(model(layers.binary("SUB", a, b, scale=0.5)))

@@ -30,8 +30,8 @@ def test_load_run_and_verify():
 
 def test_faults_are_refusals():
     with pytest.raises(codegen.UnsupportedModel) as caught:
-        codegen.compile("fft.tflite", "out")
-    assert caught.value.obstacles[0].cause == "RFFT2D is not supported"
+        codegen.compile("grams.tflite", "out")
+    assert caught.value.obstacles[0].cause == "SKIP_GRAM is not supported"
     with pytest.raises(codegen.Refusal, match="optimise: Extra inputs"):
         codegen.load("net.tflite", optimise="ram")
     with pytest.raises(codegen.Refusal, match="Input 1 is 2, and the input is 1x3"):

@@ -166,7 +166,7 @@ def test_a_project_is_one_command(monkeypatch):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("sub.tflite", "fft.tflite", "RFFT2D is not supported"),
+        ("sub.tflite", "grams.tflite", "SKIP_GRAM is not supported"),
         ("sub.tflite", "net.tflite", "Two models"),
         ("keep-io", "keep-oi", "model 1: The options are not valid:\n- keep_oi"),
         ('output = "generated"\ntarget', "target", 'model 2: It needs a "model" file'),

@@ -46,7 +46,7 @@ def test_check_writes_nothing_and_finds_stale_files():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("fft.tflite --name net", "RFFT2D is not supported"),
+        ("grams.tflite --name net", "SKIP_GRAM is not supported"),
         ("missing.tflite", "missing.tflite: No such file"),
         ("out/net.h", "not a .tflite model"),
         ("net.tflite --target z80", "no built-in target"),
@@ -126,8 +126,8 @@ def test_inspect():
     printed = lite2c("inspect net.tflite --target cortex-m4").stdout
     assert all(text in printed for text in ("arm_dsp depthwise_s8_planes", "(view)", "stem_out"))
     assert "= MAX_POOL_2D(" in lite2c("inspect net.tflite --ir").stdout
-    assert "RFFT2D is not supported" in lite2c("inspect fft.tflite").stdout
-    assert report("inspect fft.tflite")["layers"][0]["fate"] == "unsupported"
+    assert "SKIP_GRAM is not supported" in lite2c("inspect grams.tflite").stdout
+    assert report("inspect grams.tflite")["layers"][0]["fate"] == "unsupported"
 
 
 def test_inspect_shows_what_ram_costs_and_where_the_peak_is():

@@ -61,7 +61,7 @@ def test_indices_given_as_floats_are_not_rounded():
         ("float.tflite data.npz -o q.onnx", "End q.onnx in .tflite"),
         ("float.tflite data.npz -o ./float.tflite", "would be lost"),
         ("net.tflite data.npz -o q.tflite", "quantised already"),
-        ("fft.tflite data.npz -o q.tflite", "RFFT2D is not supported"),
+        ("grams.tflite data.npz -o q.tflite", "SKIP_GRAM is not supported"),
         ("float.tflite nan.npy -o q.tflite", "Sample 0 of x in nan.npy holds NaN"),
     ],
 )

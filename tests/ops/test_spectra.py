@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from codegen.emit.build import build
+from codegen.harness.verify.compare import tolerance
 from codegen.harness.verify.layers import verify
 from codegen.harness.verify.noise_floor import NoiseFloor
 from codegen.ops.signal.spectra import COMPLEX_PARTS
@@ -75,7 +76,7 @@ def test_axes_lengths_and_windows_match_the_runtime(tmp_path):
     outputs = [
         *(net.DFT(block, size, 1, onesided=1) for size in (8, 15, 16)),
         *(net.DFT(block, 8, axis) for axis in (2, -2)),
-        *(net.DFT(both, size, 1, inverse=1, onesided=1) for size in (78, 96)),
+        net.DFT(both, inverse=1, onesided=1),
         net.STFT(sound, 7, net.HannWindow(20)),
         net.STFT(sound, 30, net.HammingWindow(15, periodic=0), 15),
         net.STFT(sound, 8, net.BlackmanWindow(16), onesided=0),
@@ -85,11 +86,14 @@ def test_axes_lengths_and_windows_match_the_runtime(tmp_path):
     assert_c_matches_reference(assert_matches_runtime(net.save(tmp_path, *outputs)))
 
 
-def test_a_real_inverse_ignores_the_bins_past_its_middle(tmp_path):
+@pytest.mark.parametrize("size", [6, 24])
+def test_a_real_inverse_drops_bins_or_adds_zeros_to_suit_its_length(size, tmp_path):
     net = Net()
-    analysis = analysed(net.save(tmp_path, net.DFT(net.input(1, 9, 2), 6, inverse=1, onesided=1)))
+    analysis = analysed(
+        net.save(tmp_path, net.DFT(net.input(1, 9, 2), size, inverse=1, onesided=1))
+    )
     (bins,) = random_case(analysis)
-    expected = np.fft.irfft(bins[:, :4] @ [1, 1j])[..., None].astype(np.float32)
+    expected = np.fft.irfft(bins @ [1, 1j], size)[..., None].astype(np.float32)
     assert_close(reference_outputs(analysis, [bins]), [expected])
 
 
@@ -123,7 +127,8 @@ def test_the_noise_floor_excuses_nothing_on_a_signal_that_fills_its_bins(tmp_pat
     power = net.ReduceSumSquare(net.STFT(net.input(1, 64, 1), 16, hann(32)), [-1])
     analysis = analysed(net.save(tmp_path, net.Log(net.Max(power, 1e-10))))
     floor = NoiseFloor(analysis.source)
-    assert floor.after(random_case(analysis))[0] < 1e-4
+    case = random_case(analysis)
+    assert floor.after(case)[0] < tolerance(*reference_outputs(analysis, case))
     assert floor.after([np.zeros((1, 64, 1), np.float32)]) == [0]
 
 

@@ -64,7 +64,7 @@ def test_labels_come_from_layer_names_and_do_not_shift():
 def test_one_message_lists_every_obstacle():
     source = Tensor((1, 4))
     custom = Layer("FlexDet", [source], Tensor((1, 4)))
-    unknown = Layer("RFFT2D", [custom.output], Tensor((1, 4)))
+    unknown = Layer("SKIP_GRAM", [custom.output], Tensor((1, 4)))
     mismatched = Layer("ADD", [unknown.output, Tensor((1, 3))], Tensor((1, 4)))
     mixed = Layer("MUL", [mismatched.output, int8(4)], Tensor((1, 4)))
     with pytest.raises(UnsupportedModel) as refusal:
@@ -72,7 +72,7 @@ def test_one_message_lists_every_obstacle():
     causes = [line for line in str(refusal.value).splitlines() if line.startswith("- ")]
     assert causes == [
         "- layer 0 (flexdet): the custom operator FlexDet is not supported.",
-        "- layer 1 (rfft2d): RFFT2D is not supported.",
+        "- layer 1 (skip_gram): SKIP_GRAM is not supported.",
         "- layer 2 (add): shapes 1x4 and 1x3 do not broadcast.",
         "- layer 3 (mul): MUL is not supported for (float32, quantised int8) -> float32.",
     ]

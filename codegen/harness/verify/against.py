@@ -23,6 +23,7 @@ from codegen.harness.verify.compare import (
     is_mixed,
 )
 from codegen.harness.verify.decisions import outputs_at_near_ties
+from codegen.harness.verify.noise_floor import NoiseFloor
 from codegen.ir import Array, Graph, Tensor, format_shape
 from codegen.passes.prepare.carry_state import StatePair
 from codegen.support.errors import Refusal
@@ -87,24 +88,35 @@ def compare_with(runtime: str, file: ModelFile, build: Build, cases: Mapping[str
     windows, inputs = Windows(build.analysis), build.analysis.source.inputs
     wholes = {name: windows.after(cases[name]) for name in runs}
     fed = [_as_filed(case, inputs, file.inputs) for case in wholes.values()]
+    noise_floor = NoiseFloor(build.analysis.source)
     is_exact, largest, faults = _rounds_alike(runtime, build, file), 0.0, []
 
-    def compared(outputs: Sequence[Array], expected: Sequence[Any]) -> list[Difference]:
+    def compared(
+        outputs: Sequence[Array], expected: Sequence[Any], floors: Sequence[float]
+    ) -> list[Difference]:
         ours = _as_filed(graph.trimmed(outputs), graph.outputs, file.outputs)
         return [
             _difference(
-                actual, runtimes.as_numbers(theirs, own.classes), tensor, file.graph, is_exact
+                actual,
+                runtimes.as_numbers(theirs, own.classes),
+                tensor,
+                file.graph,
+                is_exact,
+                floor,
             )
-            for actual, theirs, own, tensor in zip(
-                ours, expected, graph.user_outputs, file.outputs, strict=False
+            for actual, theirs, own, tensor, floor in zip(
+                ours, expected, graph.user_outputs, file.outputs, floors, strict=False
             )
         ]
 
     for (name, outputs), expected in zip(runs.items(), _run(runtime, file, fed), strict=True):
-        found = compared(outputs, expected)
+        # An end that --integer-io made an integer is compared as a float.
+        steps = zip(noise_floor.after(wholes[name]), graph.outputs, file.outputs, strict=False)
+        floors = [floor * (1 if own.dtype is t.dtype else own.scale) for floor, own, t in steps]
+        found = compared(outputs, expected, floors)
         if any(each.wrong for each in found) and not graph.variables:
             others = outputs_at_near_ties(build.analysis.source, wholes[name])
-            close = (compared(other, expected) for other in others)
+            close = (compared(other, expected, floors) for other in others)
             found = next((own for own in close if not any(each.wrong for each in own)), found)
         largest = max(largest, *(each.largest for each in found))
         faults += (
@@ -116,13 +128,15 @@ def compare_with(runtime: str, file: ModelFile, build: Build, cases: Mapping[str
 
 
 def _difference(
-    actual: Array, expected: Array, tensor: Tensor, graph: Graph, is_exact: bool
+    actual: Array, expected: Array, tensor: Tensor, graph: Graph, is_exact: bool, floor: float
 ) -> Difference:
     if expected.size != actual.size:
         shapes = format_shape(actual.shape), format_shape(expected.shape)
         return Difference(1, 0.0, "the C has the shape {}, not {}".format(*shapes))
     expected = expected.reshape(actual.shape)
-    return difference_within(actual, expected, _allowance(expected, tensor, graph, is_exact))
+    return difference_within(
+        actual, expected, max(floor, _allowance(expected, tensor, graph, is_exact))
+    )
 
 
 def _successful_runs(build: Build, cases: Mapping[str, Case]) -> dict[str, Sequence[Array]]:

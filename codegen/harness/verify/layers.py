@@ -8,8 +8,9 @@ from codegen.emit.build import build as build_from
 from codegen.harness.inputs.hops import Windows
 from codegen.harness.run.vendor import called_libraries, stand_in_header, vendor_of
 from codegen.harness.run.workspace import AfterReset, Case, Execution, Record, Workspace, workspace
-from codegen.harness.verify.compare import difference, is_mixed
+from codegen.harness.verify.compare import difference, difference_within, is_mixed, tolerance
 from codegen.harness.verify.decisions import run_deciding_alike
+from codegen.harness.verify.noise_floor import NoiseFloor
 from codegen.harness.verify.stimuli import stimuli
 from codegen.harness.verify.taps import Observation, Taps
 from codegen.ir import Array, Op, Tensor
@@ -155,6 +156,7 @@ class _Judge:
         self.result = Verification(cases, list(self._layers.values()), [])
 
     def _reset(self) -> None:
+        self._noise_floor = NoiseFloor(self._whole)
         # The first takes each layer's inputs from the C. The others run on their own.
         self._following, self._in_pieces = Interpreter(self._source), Interpreter(self._source)
         self._alone = Interpreter(self._whole)
@@ -225,12 +227,14 @@ class _Judge:
     ) -> None:
         """Float errors that are small in each layer must stay small. A vendor's need not, so its
         layers' references stand in for them, to show that their pieces make up the whole."""
-        values = run_deciding_alike(self._alone, self._whole, self._windows.after(case), seen)
+        window = self._windows.after(case)
+        values = run_deciding_alike(self._alone, self._whole, window, seen)
         pairs = zip(record.outputs, self._source.outputs, strict=True)
         largest = max(difference(actual, values[tensor.id]).largest for actual, tensor in pairs)
         self.result.end_to_end_difference = max(self.result.end_to_end_difference, largest)
         if not any(layer.step.kernel.tolerance for layer in self.result.layers):
-            self._compare_outputs(name, record.outputs, values, is_mixed(self._whole))
+            floors = self._noise_floor.after(window)
+            self._compare_outputs(name, record.outputs, values, is_mixed(self._whole), floors)
         elif self._source is not self._whole:
             outputs = values_of(self._source.outputs, self._in_pieces.run(case))
             self._compare_outputs(name, outputs, values, is_mixed(self._whole))
@@ -261,10 +265,17 @@ class _Judge:
         return drifted
 
     def _compare_outputs(
-        self, name: str, outputs: Sequence[Array], values: Mapping[int, Array], mixed: bool
+        self,
+        name: str,
+        outputs: Sequence[Array],
+        values: Mapping[int, Array],
+        mixed: bool,
+        floors: Sequence[float] = (),
     ) -> None:
         for position, tensor in enumerate(self._source.outputs):
-            found = difference(outputs[position], values[tensor.id], mixed)
+            expected = values[tensor.id]
+            allowed = max(tolerance(expected, mixed), floors[position] if floors else 0)
+            found = difference_within(outputs[position], expected, allowed)
             if found.wrong:
                 self.result.faults.append(
                     f'on "{name}", output {position} differs: {found.example}'

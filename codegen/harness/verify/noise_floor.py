@@ -49,7 +49,8 @@ class NoiseFloor:
             given = values
             if op.kind in _TRANSFORMS:
                 signal = values[op.input(0).id].astype(np.float64)
-                noise = _NOISE * np.abs(signal).max() * self._rng.uniform(-1, 1, signal.shape)
+                peak = np.abs(signal[np.isfinite(signal)]).max(initial=0)
+                noise = _NOISE * peak * self._rng.uniform(-1, 1, signal.shape)
                 given = values | {op.input(0).id: signal + noise}
             values[op.output.id] = reference.evaluate(op, given)
         reference.finish(values)

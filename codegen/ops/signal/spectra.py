@@ -146,7 +146,7 @@ class RealTransform(Operator):
         if (shape[-2], height) != (1, 1):
             raise BadLayer(
                 "it transforms along two axes",
-                "Use tf.signal.rfft or stft, or export the model as ONNX, whose DFT takes any axis.",
+                "Use tf.signal.rfft or stft, or export the model as ONNX.",
             )
         for obstacle in _size_obstacles(size):
             raise BadLayer(obstacle.cause, obstacle.remedy)
