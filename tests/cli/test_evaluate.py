@@ -179,7 +179,7 @@ def test_memory_does_not_grow_with_the_samples():
         ({"x": X, "y": Y}, "--min-accuracy 90", "as in 90%"),
         ({"x": X}, "--min-accuracy 0.9", "needs classes"),
         ({"x": X}, "--baseline net.tflite", "takes 1x3, and the baseline 1x12x10x3"),
-        ({"x": X}, "--baseline fft.tflite", "The baseline, fft.tflite"),
+        ({"x": X}, "--baseline grams.tflite", "The baseline, grams.tflite"),
         ({"x": X[:0]}, "", "no samples"),
         ({"x": X.T}, "", "Sample 0 of x in bad.npz is 4, and the input is 1x3"),
         ({"images": X, "labels": Y}, "", "Name its arrays ['x']"),
