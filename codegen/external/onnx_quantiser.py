@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from codegen.external.layers import (
     Bond,
     Draft,
     Mix,
-    Precision,
     Role,
     SourceLayer,
     Survey,
@@ -88,13 +87,11 @@ class OnnxQuantiser(Quantiser):
         return self._survey
 
     def _write(self, mix: Mix) -> Draft:
-        has_states = any(
-            layer.role is Role.RECURRENT and mix[layer.name] is not Precision.FLOAT
-            for layer in self._survey.layers
-        )
-        needs_int16 = has_states or Precision.INT16 in mix.values()
-        model = deepcopy(self._for_int16 if needs_int16 else self._model)
-        owners = write_qdq(model, self._survey, mix)
+        owners = write_qdq(model := deepcopy(self._model), self._survey, mix)
+        # Only int16 needs a late opset, and a recurrent layer's state has it in any mix.
+        has_int16 = any(each.data_type == TensorProto.INT16 for each in model.graph.initializer)
+        if has_int16 and self._for_int16.opset_import != model.opset_import:
+            owners = write_qdq(model := deepcopy(self._for_int16), self._survey, mix)
         return Draft(_finished(model), owners)
 
     @cached_property
