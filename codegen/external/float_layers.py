@@ -29,6 +29,7 @@ def float_layers(survey: Survey, bits: int) -> set[SourceLayer]:
         *model.joining_parts(),
         *model.cutting_inputs(),
         *model.guarding_poles(),
+        *model.taking_magnitudes(),
         *model.holding_extremes(),
     }
 
@@ -104,15 +105,6 @@ class _Model:
 
     def guarding_poles(self) -> set[SourceLayer]:
         """Those that keep a value from 0, as `log(x + 1e-6)` does. Rounding would undo that."""
-
-        def sources(layer: SourceLayer) -> Iterable[SourceLayer]:
-            if layer.role is Role.POLE:
-                return self._writers(filter(self._nears_zero, layer.inputs[-1:]))
-            if layer.role is Role.WEIGHTED:
-                return ()
-            sizes = (name for name in layer.inputs if self.ranges[name].low >= 0)
-            return self._writers(filter(self._nears_zero, sizes))
-
         poles = [
             layer
             for layer in self.layers
@@ -124,7 +116,16 @@ class _Model:
             for name in layer.outputs
             if layer.role is Role.CLAMP and self.ranges[name].gap and self._nears_zero(name)
         }
-        return reached(poles, sources) | floors
+        return reached(poles, self._small_sources) | floors
+
+    def taking_magnitudes(self) -> set[SourceLayer]:
+        """From squares to the root of their sum. A rounded square keeps only half of its bits."""
+        found: set[SourceLayer] = set()
+        for root in (layer for layer in self.layers if layer.role is Role.ROOT):
+            own = reached([root], self._small_sources, lambda x: x.role is not Role.WEIGHTED)
+            if any(x.role in (Role.SUM, Role.OTHER) and not x.is_function for x in own):
+                found |= own
+        return found
 
     def holding_extremes(self) -> set[SourceLayer]:
         """Those that read or write infinity, NaN, or the huge values that mask a softmax."""
@@ -154,6 +155,15 @@ class _Model:
 
         after = reached(filter(keeps_parts, starts), self._after, keeps_parts)
         return after & reached(filter(keeps_parts, ends), self._before, keeps_parts)
+
+    def _small_sources(self, layer: SourceLayer) -> Iterable[SourceLayer]:
+        """Those that give it a divisor that comes near 0, or a size that does."""
+        if layer.role is Role.POLE:
+            return self._writers(filter(self._nears_zero, layer.inputs[-1:]))
+        if layer.role is Role.WEIGHTED:
+            return ()
+        sizes = (name for name in layer.inputs if self.ranges[name].low >= 0)
+        return self._writers(filter(self._nears_zero, sizes))
 
     def _writers(self, names: Iterable[str]) -> Iterator[SourceLayer]:
         return (self.writers[name] for name in names if name in self.writers)

@@ -39,6 +39,7 @@ class Role(Enum):
     SUM = auto()  # Adds or subtracts value by value.
     CLAMP = auto()
     POLE = auto()  # Is infinite where its last input is 0, as a logarithm or a quotient is.
+    ROOT = auto()
     SOFTMAX = auto()
     WEIGHTED = auto()  # A convolution or a matrix product.
     RECURRENT = auto()

@@ -44,6 +44,7 @@ _KINDS = {
     Role.SUM: "Add Sub",
     Role.CLAMP: "Clip Max Min Relu",
     Role.POLE: "Div Log Reciprocal",
+    Role.ROOT: "Sqrt",
     Role.SOFTMAX: "LogSoftmax Softmax",
     Role.WEIGHTED: "Conv ConvTranspose Gemm MatMul",
     Role.RECURRENT: "GRU LSTM RNN",

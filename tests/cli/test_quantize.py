@@ -196,6 +196,16 @@ def test_what_keeps_a_logarithm_finite_is_not_rounded_away():
     assert error(actual, expected) < 0.2 and _worst(report) < 0.2
 
 
+@pytest.mark.slow
+def test_squares_are_not_rounded_before_their_root():
+    net = Net()
+    x = net.input(1, 4)
+    real, imaginary = (net.Pow(net.Gemm(x, net.weights(4, 32)), 2.0) for _ in range(2))
+    sizes = net.Gemm(net.Sqrt(net.Add(real, imaginary)), net.weights(32, 8))
+    report, (actual,), (expected,) = quantised(net, net.Sqrt(net.Abs(sizes)))
+    assert _floats(report).count("SQRT") == 1 and error(actual, expected) < 0.03
+
+
 @pytest.mark.parametrize("mask", [-1e4, -np.inf])
 @pytest.mark.slow
 def test_a_mask_does_not_set_the_scale_of_a_softmax(mask):
