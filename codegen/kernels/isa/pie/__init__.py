@@ -7,6 +7,7 @@ from codegen.ir import Op
 from codegen.kernels.assembly.xtensa.pie import VECTOR_BYTES
 from codegen.kernels.instruction_set import Guard, InstructionSet
 from codegen.kernels.isa.pie import packing, speeds
+from codegen.kernels.isa.pie.lines import Placing, lines_of
 from codegen.kernels.isa.pie.planes import plane_of
 from codegen.kernels.isa.pie.routines import POOL_LANES, ROUTINES
 from codegen.kernels.nests import pools
@@ -24,10 +25,16 @@ _LONGEST_ROW = 24 * VECTOR_BYTES
 # Up to this many input channels, groups may be merged into one, with weights of 0.
 _MOST_MERGED = 32
 _TYPES = ("int8", "int16")
-_WEIGHTED = (
-    Rule("weights with a zero point of 0", lambda op: op.input(1).zero_point == 0),
-    *SCALING_RULES,
-)
+
+
+def _with_weights(placings: tuple[Placing, ...]) -> tuple[Rule, ...]:
+    """Lines can match a few scales that the scalar requantisation cannot."""
+    symmetric, scalable = SCALING_RULES
+    return (
+        Rule("weights with a zero point of 0", lambda op: op.input(1).zero_point == 0),
+        symmetric,
+        Rule(scalable.statement, lambda op: bool(lines_of(op, placings)) or scalable.holds(op)),
+    )
 
 
 def _has_whole_rows(op: Op) -> bool:
@@ -67,7 +74,7 @@ def _product(by_rows: bool) -> Microkernel:
         "pie_rows" if by_rows else "pie",
         "pie/conv_tile",
         Speed(per_call=60),
-        (*_BY_ROWS * by_rows, *_WEIGHTED),
+        (*_BY_ROWS * by_rows, *_with_weights(packing.IN_WORDS)),
         _TYPES,
         pack,
         speed_on=lambda op, speed, core: speeds.of_product(op, pack(op), speed, core, by_rows),
@@ -82,7 +89,10 @@ def _depthwise() -> Microkernel:
         "pie",
         "pie/depthwise_tile",
         Speed(per_call=60),
-        (*_WEIGHTED, Rule("sums of products that fit 20 bits", packing.fits_qacc)),
+        (
+            *_with_weights(packing.IN_QACC),
+            Rule("sums of products that fit 20 bits", packing.fits_qacc),
+        ),
         _TYPES,
         pack,
         speed_on=lambda op, speed, core: speeds.of_depthwise(op, pack(op), speed, core),

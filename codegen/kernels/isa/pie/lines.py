@@ -16,6 +16,7 @@ from codegen.ir import Array, Op
 from codegen.kernels.requantise.sums import Sums, sums_of
 from codegen.kernels.requantise.thresholds import Stairs
 from codegen.ops.arithmetic.activation import integer_bounds
+from codegen.ops.arithmetic.fixed_point import INT32_MAX
 
 LIMB = 16
 # Flipping this bit makes the low half of a word signed, and takes 2^15 off it. The same vector is
@@ -70,6 +71,8 @@ def fit_int16(values: list[int]) -> bool:
 def lines_of(op: Op, placings: tuple[Placing, ...]) -> Lines | None:
     """The cheapest that are exact, if any are. The channels take the placings in turn."""
     sums = sums_of(op)
+    if not op.specialises or op.output.dtype.size > 1 or sums.extent.max() > INT32_MAX:
+        return None
     stairs = cache(sums.stairs)
     # A sum that lies high in its word leaves too few bits for a slope of two limbs.
     tries = [(2, 0)] * (placings == (Placing(),)) + [(3, 1), (3, 0)]
@@ -105,7 +108,7 @@ def _fitted(
             slope, intercept = found
         slopes, intercepts = limbs_of(slope, limbs), limbs_of(intercept // SIGN, limbs + 1)
         rows.append([*slopes, *intercepts, -bend >> top])
-        knees.append(min(max(offset * unit - 1, -(2**31)), 2**31 - 1))
+        knees.append(min(max(offset * unit - 1, ~INT32_MAX), INT32_MAX))
         if not fit_int16(rows[-1]):
             return None
     table = np.array(rows, np.int16)

@@ -11,7 +11,7 @@ from codegen.kernels.assembly.xtensa.requantise import Scaling, channel_words
 from codegen.kernels.isa.pie.lines import SIGN, LineShape, Placing, lines_of
 from codegen.kernels.nests.microkernel import Blocks, Movers, Packing
 from codegen.kernels.nests.windows import as_one_group, channel_blocks, depth_multiplier, window_of
-from codegen.kernels.requantise.channels import channels_of
+from codegen.kernels.requantise.channels import channels_of, weight_bytes_of
 from codegen.kernels.requantise.sums import sums_of
 from codegen.ops.arithmetic.activation import integer_bounds
 
@@ -24,7 +24,8 @@ _MOST_UNROLLED = 18
 # Each of QACC's 16 sums has this many bits. Once they are spread out, four words in a row have
 # theirs 0, 4, 8 and 12 bits up. The first three have no sign bit there, and are made positive.
 QACC_BITS = 20
-_IN_QACC = (*(Placing(2 ** (QACC_BITS - 1), 16**n) for n in range(3)), Placing(0, 16**3))
+IN_QACC = (*(Placing(2 ** (QACC_BITS - 1), 16**n) for n in range(3)), Placing(0, 16**3))
+IN_WORDS = (Placing(),)
 
 Finish = LineShape | Scaling
 
@@ -96,9 +97,7 @@ class _Finishing:
     """A layer's filters, and the constants that turn their sums into outputs."""
 
     def __init__(self, op: Op, placings: tuple[Placing, ...]) -> None:
-        channels, is_wide = channels_of(op), op.output.dtype is DType.INT16
-        self._lines = lines_of(op, placings) if op.specialises and not is_wide else None
-        self.model_bytes = channels.model_bytes
+        self._lines, self.model_bytes = lines_of(op, placings), weight_bytes_of(op)
         self.finish: Finish
         if self._lines:
             self.finish, self.filters = self._lines.shape, sums_of(op).filters
@@ -108,6 +107,7 @@ class _Finishing:
                 signs = [own.offset * own.unit for own in placings]
                 shared = [np.array(masks, np.uint32), np.array(signs, np.uint32), *shared]
         else:
+            channels, is_wide = channels_of(op), op.output.dtype is DType.INT16
             scaling = self.finish = Scaling.of(channels)
             self.filters, self._words = channels.filters, channel_words(channels).astype(np.int64)
             # An int16 is multiplied as two signed bytes, which takes 128 off the low one.
@@ -140,7 +140,7 @@ def pack_product(op: Op, by_rows: bool) -> Packing:
     `by_rows` makes a run of each of the window's rows, so that it can be read where it lies. A row
     has the inputs of all groups, and those of the other groups get weights of 0.
     """
-    window, own = window_of(op), _Finishing(op, (Placing(),))
+    window, own = window_of(op), _Finishing(op, IN_WORDS)
     runs, filters = 1, own.filters.astype(np.int8)
     if by_rows:
         by_group = filters.reshape(window.groups, -1, window.taps, 1, window.depth)
@@ -159,7 +159,7 @@ def pack_product(op: Op, by_rows: bool) -> Packing:
     movers = Movers(
         "pie/copy_bytes",
         "pie/fill_bytes",
-        "scalar/copy_rows",
+        "pie/copy_rows",
         takes_rows=lambda run, _: run * tile.dtype.size < VECTOR_BYTES,
         in_bytes=True,
         reads_runs=lambda run, _: by_rows and run == tile.run,
@@ -169,7 +169,7 @@ def pack_product(op: Op, by_rows: bool) -> Packing:
 
 def pack_depthwise(op: Op) -> Packing:
     """A block has a vector for each tap, and then the constants of each half of its channels."""
-    own = _Finishing(op, _IN_QACC)
+    own = _Finishing(op, IN_QACC)
     count, taps = own.filters.shape
     blocks = []
     for first in range(0, count, VECTOR_BYTES):

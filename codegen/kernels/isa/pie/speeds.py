@@ -90,7 +90,7 @@ def _patch_cycles(window: Window, dtype: DType, by_rows: bool) -> float:
         return clipping + copying(window.taps)
     rows, inside = window.rows.kernel, unpadded_share(window)
     size = window.taps * window.depth * dtype.size
-    whole = _CALL + 3 * size if size < rows * VECTOR_BYTES else copying(rows)
+    whole = _CALL + 2 * (size + rows) if size < rows * VECTOR_BYTES else copying(rows)
     return (1 - inside) * (clipping + copying(rows)) + (0 if by_rows else inside * whole)
 
 

@@ -12,6 +12,7 @@ ROUTINES: dict[str, RoutineBuilder] = {
     "binary_run": binary.binary_run,
     "conv_tile": convolution.conv_tile,
     "copy_bytes": copying.copy_bytes,
+    "copy_rows": copying.copy_rows,
     "depthwise_tile": depthwise.depthwise_tile,
     "fill_bytes": copying.fill_bytes,
     **{f"add_pixels_x{n}": partial(pools.add_pixels, lanes=n) for n in POOL_LANES},

@@ -1,8 +1,8 @@
-"""Copies and fills the patches of im2col: bytes up to an aligned vector, vectors, and bytes."""
+"""Copies and fills the patches of im2col."""
 
 from collections.abc import Callable
 
-from codegen.kernels.assembly.listing import Routine
+from codegen.kernels.assembly.listing import Routine, counted
 from codegen.kernels.assembly.records import Register
 from codegen.kernels.assembly.xtensa.operands import A2, A3, A4, A5, A6, A7, Q
 from codegen.kernels.assembly.xtensa.pie import LOAD_AROUND, VECTOR_BYTES, Pie
@@ -22,7 +22,7 @@ def move_bytes(asm: Pie, to: Register, source: Register, count: Register, spare:
 
 
 def _in_three_parts(asm: Pie, in_bytes: Callable[[], None], in_vectors: Callable[[], None]) -> None:
-    """Each part has its count in `_TURNS`."""
+    """Bytes up to an aligned vector, whole vectors, and bytes. Each has its count in `_TURNS`."""
     asm("blti", _COUNT, VECTOR_BYTES, last := asm.label())
     asm("neg", _TURNS, _TO)
     asm("extui", _TURNS, _TURNS, 0, 4)
@@ -49,6 +49,21 @@ def copy_bytes(core: Core) -> Routine:
     _in_three_parts(asm, lambda: move_bytes(asm, _TO, _FROM, _TURNS, _SPARE), in_vectors)
     parameters = "int8_t *to, const int8_t *from, int count"
     return Routine("Copies bytes, at any alignment.", parameters, asm.finish(), NEEDS)
+
+
+def copy_rows(core: Core, rows: int, run: int, stride: int, **_: object) -> Routine:
+    """For rows of less than a vector. Bytes go in pairs, so that no store waits for its load."""
+    asm = Pie()
+    with asm.counted_loop("Each row.", _TURNS, rows):
+        for first in range(0, run, 2):
+            pair = list(zip(range(first, run), (_SPARE, _LAST), strict=False))
+            for mnemonic, pointer in (("l8ui", _FROM), ("s8i", _TO)):
+                for offset, byte in pair:
+                    asm(mnemonic, byte, pointer, offset)
+        asm.move(_TO, run)
+        asm.move(_FROM, stride)
+    summary = f"Copies {counted(rows, 'short row')} of a window end to end."
+    return Routine(summary, "int8_t *to, const int8_t *from", asm.finish(), NEEDS)
 
 
 def fill_bytes(core: Core) -> Routine:
