@@ -1,5 +1,6 @@
 """`--step-cycles`: how a run is divided, and that the divided run is the same run."""
 
+import os
 import re
 
 import pytest
@@ -20,6 +21,8 @@ from tests.support.compiling import (
     need_tools,
     xyz,
 )
+from tests.support.graphs import HarshNetwork
+from tests.support.guards import layer_faults
 
 
 def network():
@@ -37,7 +40,11 @@ NETWORK = network()
 def least_budget(content, target="host", **options):
     with pytest.raises(UnsupportedModel) as refusal:
         _ = analysed(content, target, step_cycles=1, **options).plan
-    (obstacle,) = refusal.value.obstacles
+    return named_budget(refusal.value)
+
+
+def named_budget(refusal):
+    (obstacle,) = refusal.obstacles
     return int(re.fullmatch(r"Use --step-cycles (\d+) or more\.", obstacle.remedy)[1])
 
 
@@ -105,6 +112,22 @@ def test_a_finely_cut_run_verifies(target, options):
     assert plan.instalment_count > 2 * len(plan.schedule.steps)
     if target == "host":
         assert any(isinstance(part, SplitIterations) for part in plan.instalments)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LITE2C_NETWORKS", "40")) // 10))
+def test_random_networks_in_instalments(seed):
+    """LITE2C_NETWORKS sets how many, of which this takes a tenth."""
+    targets = ("cortex-m4", "cortex-m55", M4_WITH_TCM, "rv32imc", "arc-emsdp")
+    content, target = model(*HarshNetwork(seed).layers()), targets[seed % len(targets)]
+    need_tools(target)
+    goal = Goal.RAM if seed % 2 else Goal.SPEED
+    whole = analysed(content, target, goal=goal).plan.total_cycles
+    try:
+        compiled = built(content, target, goal=goal, step_cycles=whole // 40 + 1)
+    except UnsupportedModel as refusal:
+        compiled = built(content, target, goal=goal, step_cycles=named_budget(refusal))
+    assert layer_faults(compiled) == []
 
 
 @pytest.mark.slow
