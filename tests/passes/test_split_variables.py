@@ -1,4 +1,4 @@
-"""Random ways to cut, turn, update and rejoin a state keep their results when it is kept in place."""
+"""A state that is cut, transposed, updated and rejoined at random gives the same results."""
 
 import os
 

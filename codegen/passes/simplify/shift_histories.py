@@ -33,7 +33,7 @@ def shift_histories(graph: Graph, context: Context) -> Graph:
             return (last, moved_inputs(cut)[0]) if is_shift else None
         if last and len(whole := moved_inputs(last)) == 1 and (join := maker(whole[0])):
             # A window that is mostly new would take more RAM to keep than to build.
-            is_shift = _rows(join) and join.input(1).count <= join.input(0).count
+            is_shift = _rows(join) > 0 and join.input(1).count <= join.input(0).count
             return (join, join.input(0)) if is_shift and _drops_oldest(last, join) else None
         return None
 
@@ -44,10 +44,10 @@ def shift_histories(graph: Graph, context: Context) -> Graph:
             variables.append(variable)
             continue
         join, rows = found[0], _rows(found[0])
-        window, initial = join.output, variable.initial.reshape(rows, -1)
+        window, history = join.output, variable.initial.reshape(rows, -1)
         before = context.numbering.tensor(replace(window, name=old.name))
-        unread = np.resize(initial, (rows, (window.count - initial.size) // rows))
-        initial = np.append(unread, initial, axis=1).reshape(-1)
+        unread = np.resize(history, (rows, (window.count - history.size) // rows))
+        initial = np.append(unread, history, axis=1).reshape(-1)
         variables.append(replace(variable, before=before, after=window, initial=initial))
         shifts[join] = replace(
             join,
