@@ -30,6 +30,9 @@ _HINTS = (
     ("constant", "flash", r"flash|[qox]spi|xip|rodata|(?<![a-z])([di]?rom|nor|mram)(?![a-z])"),
 )
 
+# The table of a built-in target that has its optional memories.
+_OPTIONAL = "optional_memories"
+
 _UNITS = {"": 1, "b": 1, "kib": 2**10, "mib": 2**20}
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 
@@ -174,6 +177,7 @@ class Core(_Table):
                 "cortex-m33",
                 "cortex-m7",
                 "cortex-m55",
+                "esp32",
                 "esp32s3",
                 "cortex-a53",
                 "cortex-a76",
@@ -335,12 +339,18 @@ def load_target(
         table = _user_table(Path(name_or_file))
     else:
         table = _builtin_table(name_or_file)
+    # Those that only some boards have. Each exists once it is given a size.
+    optional = table.pop(_OPTIONAL, {})
     for memory, size in (memory_sizes or {}).items():
-        if isinstance(known := table["memories"], dict) and memory.lower() not in (*known, FLASH):
-            raise Refusal(
-                f"Target {name_or_file} has no memory {memory!r}. Choose one of {', '.join(known)}."
-            )
-        table = _merged(table, {"memories": {memory.lower(): {"size": size}}})
+        name, known = memory.lower(), table["memories"]
+        if isinstance(known, dict) and name not in (*known, FLASH):
+            if name not in optional:
+                choices = ", ".join({**known, **optional})
+                raise Refusal(
+                    f"Target {name_or_file} has no memory {memory!r}. Choose one of {choices}."
+                )
+            table = _merged(table, {"memories": {name: optional[name]}})
+        table = _merged(table, {"memories": {name: {"size": size}}})
     try:
         target = Target.model_validate(table if clock is None else {**table, "clock": clock})
     except ValidationError as error:
@@ -370,9 +380,23 @@ def _user_table(path: Path) -> dict[str, Any]:
     if "extends" not in table:
         raise Refusal(f'{path} lacks the key "extends". Start it with: extends = "cortex-m4"')
     base = _builtin_table(table.pop("extends"))
+    if _OPTIONAL in table:
+        raise Refusal(f"{path} has the key {_OPTIONAL}. List the board's own under memories.")
+    if base["name"] == "esp32" and _names_only_a_compiler(table):
+        native = _builtin_table("host")["toolchain"]
+        base = {**base, "backends": [], "toolchain": native, "emulator": None}
     if _implies_mli_2(table):
         base = _merged(base, {"mli": {"version": "2.0"}})
     return _merged(base, {"name": re.sub(r"[^\w.+-]", "_", path.stem), **table})
+
+
+def _names_only_a_compiler(table: dict[str, Any]) -> bool:
+    """Whether a file has a compiler without the tools that finish its work for Xtensa. Files from
+    when `esp32` was plain C that ran on this machine are so, and keep that meaning."""
+    match table:
+        case {"toolchain": {"compiler": _, **others}}:
+            return "xtensa" not in others
+    return False
 
 
 def _implies_mli_2(table: dict[str, Any]) -> bool:

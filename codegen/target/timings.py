@@ -208,6 +208,8 @@ TIMINGS = {
     "cortex-m7": _M7,
     "cortex-m55": _M55,
     "esp32s3": _ESP32_S3,
+    # Assumed: the timings of its successor.
+    "esp32": _ESP32_S3,
     # Assumed, from how many instructions each can start in a cycle.
     "cortex-a53": _application_core(0.6),
     "cortex-a76": _application_core(0.25),

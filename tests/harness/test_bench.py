@@ -37,7 +37,7 @@ def test_a_loop_of_known_length_is_counted_exactly(target):
 
 def test_the_boards_use_the_cores_emulators():
     emulators = {load_target(name).emulator for name in builtin_targets()}
-    assert emulators - {None} == {load_target(core).emulator for core in CORES}
+    assert emulators - {None} == {load_target(core).emulator for core in (*CORES, "esp32")}
 
 
 def test_the_parts_add_up():

@@ -24,8 +24,8 @@ class Patches:
         # Whether one helper copies all the runs, and whether the tile can read them uncopied.
         self.is_one_copy = bool(self.runs) and movers.takes_rows(self.run_length, self.length)
         self.can_stay = bool(self.runs) and movers.reads_runs(self.run_length, self.length)
-        # Interleaved values are stored in whole groups.
-        self.padded_length = self.length + -self.length % (movers.interleave or 1)
+        # Values in scratch may be stored in whole groups.
+        self.padded_length = self.length + -self.length % (movers.interleave or movers.spacing)
 
 
 class ProductNest:
@@ -54,12 +54,12 @@ class ProductNest:
 
         # What the tile reads if not the input, and the strides there of a pixel and of a tile.
         self.buffer, self.in_stride = "", self.row_stride if is_column else self.window_stride
-        self.tile_stride = patches.length * pixels
+        self.tile_stride = patches.padded_length * pixels
         if movers.interleave:
             self.buffer, self.in_stride = "lanes", 1
             self.tile_stride = patches.padded_length // 2 * pixels
         elif gathers:
-            self.buffer, self.in_stride = "patch", patches.length
+            self.buffer, self.in_stride = "patch", patches.padded_length
 
         # A tile may run on into the next row only if there is no gap between rows.
         is_output_dense = slice["out_row_stride"] == columns * self.out_stride

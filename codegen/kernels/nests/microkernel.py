@@ -53,6 +53,8 @@ class Movers(NamedTuple):
     # If not 0, they widen to halfwords and interleave a tile's pixels word by word. Each window is
     # padded to a multiple of this many values.
     interleave: int = 0
+    # Where they do not interleave: each window in scratch starts on a multiple of this many values.
+    spacing: int = 1
     # copy_block(to, from) copies a block of weights to RAM.
     copy_block: str = ""
     # Given the same two lengths: whether the tile can read a window that has no padding where it

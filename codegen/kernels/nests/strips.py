@@ -204,7 +204,8 @@ def planes(micro: Microkernel) -> Iterator[Kernel]:
             "strip": (rows, columns, pitch, pitch * height),
             "block_size": packing.streams[0].parts[0].size,
         }
-        scratch = (Scratch("planes", DType.UINT32, packing.width * pitch * height),)
+        words = packing.width * pitch * height + packing.movers.slack
+        scratch = (Scratch("planes", DType.UINT32, words),)
         template, inputs = "nests/planes.c.j2", {"in": op.input(0)}
         own = Lowering(template, window, inputs, parameters, tuple(constants), scratch, {}, block)
         is_one_strip = rows * columns >= window.rows.outputs * window.columns.outputs

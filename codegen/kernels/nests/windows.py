@@ -139,8 +139,8 @@ def product(
             scratch.append(Scratch("lanes", DType.UINT32, length // 2 * packing.pixels * tiles))
             patches = int(window.taps > 1 and window.depth % chunk != 0)
         if patches:
-            dtype = movers.dtype or op.input(0).dtype
-            scratch.append(Scratch("patch", dtype, patches * length + movers.slack))
+            dtype, pitch = movers.dtype or op.input(0).dtype, length + -length % movers.spacing
+            scratch.append(Scratch("patch", dtype, patches * pitch + movers.slack))
         if copies or packing.expanded:
             words = max(packing.expanded, default=packing.streams[0].parts[0].size)
             scratch.append(
@@ -163,7 +163,7 @@ def product(
         }
         template, inputs = "nests/product.c.j2", {"in": op.input(0)}
         own = Lowering(template, window, inputs, parameters, constants, tuple(scratch), {}, block)
-        is_copied = bool(movers.interleave) and window.taps == window.groups == 1
+        is_copied = (movers.interleave or movers.spacing > 1) and window.taps == window.groups == 1
         return over_its_input(own) if is_copied and keeps_shape(window) else own
 
     (family,) = micro.families or ("conv",)

@@ -39,6 +39,11 @@ class Scaling(NamedTuple):
         return cls(epilogue, largest < 2**29 and largest + offset < 2**30 - 2)
 
     @property
+    def raised_bits(self) -> int:
+        """How far a sum and its bias are shifted left. Where there is a gain, that does it."""
+        return 2 if self.quadruples and not self.epilogue.has("amplify") else 0
+
+    @property
     def words(self) -> tuple[str, ...]:
         """The names of the words that `channel_words` has for each channel, in order."""
         epilogue = self.epilogue
@@ -116,11 +121,13 @@ class Requantiser:
     def apply(self, *totals: Register) -> None:
         """Each holds a sum without its bias, and then an output. Given two or more, it takes turns
         between them, so that no instruction waits for a product."""
+        self._each(totals, "addx4" if self.scaling.raised_bits else "add", self.registers["bias"])
+        self.scale(*totals)
+
+    def scale(self, *totals: Register) -> None:
+        """As `apply`, for sums that have their bias and are shifted left by `raised_bits`."""
         epilogue, held = self.scaling.epilogue, self.registers
-        amplifies = epilogue.has("amplify")
-        adds = "addx4" if self.scaling.quadruples and not amplifies else "add"
-        self._each(totals, adds, held["bias"])
-        if amplifies:
+        if epilogue.has("amplify"):
             self._each(totals, "mull", held["gain"])
         if not epilogue.narrows:
             return
