@@ -3,6 +3,7 @@
 It knows no set by name. It asks each kernel's rules which layers of `sweep.py` it takes.
 """
 
+import os
 import random
 import re
 from copy import deepcopy
@@ -25,9 +26,12 @@ from tests.support.guards import guarded, layer_faults
 
 # One channel, and counts on each side of a multiple of any vector's lanes.
 _TELLING_COUNTS = (1, 15, 16, 17)
+# Unrolled intrinsics take many times as long to build as assembly. So unless LITE2C_NETWORKS asks
+# for more, such a set gets one count for each remainder by 16, and the smallest and the largest.
+_FEWER_COUNTS = sorted({1, 2, 3, COUNTS[-1], *(n + n % 4 * 16 for n in range(1, 17))})
 _LINEAR = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
-# Only an ONNX file has these kernels' layers. The tests of that front end run them.
-_ONLY_FROM_ONNX = re.compile("recurrence|.*_rescaled|(add|sub)_s8_s16")
+# These kernels' layers come only from an ONNX file, or from a pass. Other tests run them.
+_NOT_IN_SWEEP = re.compile("round_|recurrence|.*_rescaled|(add|sub)_s8_s16")
 
 
 class Scaling(NamedTuple):
@@ -69,9 +73,10 @@ def check_every_count(isa, target, families=FAMILIES):
         own = (c for c in choice.candidates if c.backend == isa.backend_name)
         return Choice(tuple(c for c in own if c.kernel.name in names) or choice.candidates)
 
-    found = {}
+    is_dear = isa.templates and "LITE2C_NETWORKS" not in os.environ
+    found, counts = {}, _FEWER_COUNTS if is_dear else COUNTS
     for family in filter(is_taken, families):
-        analysis = analysed(model(*_layers(family, COUNTS)), target, ram=2**30)
+        analysis = analysed(model(*_layers(family, counts)), target, ram=2**30)
         analysis = replace(analysis, choices=tuple(map(on_the_set, analysis.choices)))
         found[family] = layer_faults(guarded(analysis))
     assert found
@@ -90,7 +95,7 @@ def check_every_kernel(isa, target, scaling):
         if taken := [op for op in ops if _takes(kernel, op)]:
             stack += _alone(pool, int(rng.choice(taken).output.name), f"case_{len(chosen)}")
             chosen[stack[-1].output.name] = kernel
-        elif not _ONLY_FROM_ONNX.match(kernel.name):
+        elif not _NOT_IN_SWEEP.match(kernel.name):
             unreached.add(kernel.name)
     if scaling.rounding == "tflm":
         assert not unreached, f"Add layers to sweep.py for {sorted(unreached)}"

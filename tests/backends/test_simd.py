@@ -47,7 +47,7 @@ _TYPES = ("int8", "int8", "float32", "float32", "uint8", "int16")
 
 def small_network():
     first = layers.conv(int8(1, 3, 4, 3, zero_point=-9), 9, activation="RELU6")
-    return model(first, layers.depthwise(first.output), layers.dense(Tensor((1, 5)), 3))
+    return model(first, layers.depthwise(first.output), layers.dense(Tensor((1, 21)), 7))
 
 
 def assert_runs_right(compiled, **toolchain):
@@ -83,7 +83,7 @@ def test_a_small_network_runs_on_the_vector_unit(target):
 )
 def test_c_for_a_core_without_the_instructions_says_so(target, flag, advice, tmp_path):
     need_tools(target)
-    for name, text in built(model(layers.dense(int8(1, 5), 3)), target).sources.items():
+    for name, text in built(model(layers.dense(int8(1, 32), 8)), target).sources.items():
         (tmp_path / name).write_text(text)
     toolchain = load_target(target).toolchain
     command = [toolchain.compiler, *toolchain.flags, flag, "-Wfatal-errors", "-E", "net.c"]
@@ -97,7 +97,7 @@ def test_running_on_a_processor_without_avx2_is_refused(tmp_path):
     need("gcc", "qemu-x86_64")
     old = tmp_path / "old.toml"
     old.write_text('extends = "x86-avx2"\ntoolchain.runner = ["qemu-x86_64", "-cpu", "Nehalem"]\n')
-    compiled = built(model(layers.dense(int8(1, 5), 3)), str(old))
+    compiled = built(model(layers.dense(int8(1, 32), 8)), str(old))
     with pytest.raises(Refusal, match=r"avx2 and fma, which this machine lacks.*--target host"):
         run_model(compiled, [telling_cases(compiled.graph)["noise"]])
 

@@ -35,6 +35,8 @@ _FLOATS, _QUANTISED = ("float32",), ("int8", "uint8", "int16")
 _TIME_STEPS = 6
 # The most values of one vector that a tile widens on the stack.
 _LONGEST = 2048
+# Of one call of a layer, beyond its work.
+_CALL_CYCLES = 15
 # The template whose macros round floats to int8 levels.
 _LEVELS = "simd/levels.j2"
 
@@ -56,7 +58,7 @@ def microkernels(unit: VectorUnit, core: Core) -> Iterator[Microkernel]:
         types: tuple[str, ...] = ("int8",),
     ) -> Microkernel:
         # These speeds are already in the unit's own cycles, which the nest is not to scale again.
-        unscaled = speed.scaled(1 / core.table.c_factor)
+        unscaled = replace(speed, per_call=_CALL_CYCLES).scaled(1 / core.table.c_factor)
         return Microkernel(nest, unit.name, f"{unit.name}/{helper}", unscaled, rules, types)
 
     yield from _with_weights(unit, micro)

@@ -174,4 +174,4 @@ def of_whole_sums(unit: VectorUnit, dtype: DType, per_output: float) -> Speed:
 
 def of_elements(unit: VectorUnit, operations: float) -> Speed:
     """Of a microkernel that takes so many operations for each vector of 32-bit lanes."""
-    return Speed(per_output=operations * unit.cycles / unit.words.count, per_call=10)
+    return Speed(per_output=operations * unit.cycles / unit.words.count)
