@@ -210,7 +210,7 @@ class Variable:
     initial: Array
     # What it holds on the way from one to the other, if several layers update it in place.
     between: tuple[Tensor, ...] = ()
-    # Whether it starts as zero bytes however the model is retrained, so that no blob need hold them.
+    # Whether it starts as zero bytes under any weights, so that no blob need hold them.
     is_cleared: bool = False
 
     @property
