@@ -108,12 +108,15 @@ def test_a_project_file_gives_the_same_c():
         ("net.onnx --fix-input x1=1 --fix-input x1=2", "twice"),
         ("net.tflite --fix-input size=2,2,2", "has 3 values, and that input is 2"),
         ("net.tflite --fix-input size=3000000000", "to 2147483647"),
-        (f"{ONNX} --fix-input x0=1", "no output depends on an input"),
-        (f"{TFLITE} --fix-input x=1", "no output depends on an input"),
     ],
 )
 def test_bad_names_and_values_are_refused(arguments, message):
     assert message in lite2c(f"compile {arguments} -o out", status=2).stderr
+
+
+@pytest.mark.parametrize("arguments", [f"{ONNX} --fix-input x0=1", f"{TFLITE} --fix-input x=1"])
+def test_every_input_may_be_fixed(arguments):
+    assert report(f"compile {arguments} -o out")["inputs"] == []
 
 
 def test_a_quantised_input_is_fixed_at_a_real_value():
@@ -127,10 +130,8 @@ def test_a_quantised_input_is_fixed_at_a_real_value():
 
 def test_a_variable_that_the_outputs_read_is_still_assigned():
     Path("line.tflite").write_bytes(stateful.delay_line())
-    read = codegen.load("line.tflite").analysis.source.outputs[0]
-    window = next(
-        op for op in codegen.load("line.tflite").analysis.source.ops if op.output.id == read.id
-    ).input(0)
+    whole = codegen.load("line.tflite").analysis.source
+    window = next(op.output for op in whole.ops if op.kind == "CONCATENATION")
     graph = codegen.load("line.tflite", outputs=f"tensor_{window.id}").analysis.source
     interpreter = Interpreter(graph)
     runs = [interpreter.run([np.float32([n])])[window.id].tolist() for n in (1, 2)]

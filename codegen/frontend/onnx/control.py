@@ -21,10 +21,11 @@ from codegen.frontend.onnx.node import Node
 from codegen.frontend.onnx.operators.moving import sliced, taken
 from codegen.frontend.onnx.operators.sequences import sequence_of, stacked
 from codegen.ir import Attributes, DType, Graph, Op, Tensor
+from codegen.ops.checks import MAKE_CONSTANT
 from codegen.ops.moving.indexing import GatherAttributes
 from codegen.ops.moving.views import normalised_axis
 from codegen.passes.prepare.flatten import Branch, Callee, LoopAttributes
-from codegen.passes.prepare.ways_out import fixing_options
+from codegen.passes.prepare.ways_out import constant_remedy, fixing_options
 from codegen.passes.simplify.remove_dead_layers import without_dead_layers
 from codegen.support import limits
 from codegen.support.errors import BadLayer
@@ -165,10 +166,13 @@ def _repeated(
         return _rolled(b, body, most, starts, initial)
     except _TooLong:
         raise
-    except BadLayer:
-        is_counted = most is None or most.is_constant
-        results = _unrolled(b, body, most, starts, initial) if is_counted else None
-        if results is None:
+    except BadLayer as error:
+        deciding = [tensor for tensor in (most, starts) if tensor and not tensor.is_constant]
+        if deciding and error.obstacle.remedy == MAKE_CONSTANT:
+            # Unrolling would make whatever follows from the turn's number a constant.
+            options = fixing_options(deciding, b.ops, b.input_names)
+            raise BadLayer(str(error), constant_remedy(options)) from error
+        if deciding or (results := _unrolled(b, body, most, starts, initial)) is None:
             raise
         return results
 

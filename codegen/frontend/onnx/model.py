@@ -21,7 +21,7 @@ from codegen.frontend.tflite.options import plugin_options
 from codegen.ir import Array, DType, Graph, Op, Shape, Tensor
 from codegen.ir.graph import RowCount
 from codegen.ops.base import Operator
-from codegen.passes.prepare.choose_ends import fixed_values, require_an_input
+from codegen.passes.prepare.choose_ends import fixed_values
 from codegen.passes.prepare.infer_shapes import require_storable
 from codegen.passes.prepare.set_input_shapes import set_input_shapes
 from codegen.passes.prepare.ways_out import input_names
@@ -110,7 +110,6 @@ def _read(
         # An input may be read only for its shape, or only by a branch that is not taken.
         read = {*graph.readers, *(tensor.id for tensor in graph.outputs)}
         graph = replace(graph, inputs=tuple(t for t in graph.inputs if t.id in read))
-        require_an_input(graph.inputs)
         unread = ((name, t) for name, t in inputs.items() if t.id not in read)
         constants.update((name, np.zeros(t.shape, t.dtype.numpy)) for name, t in unread)
     classes = {key: classes[key] for key in graph.output_keys if key in classes}
@@ -140,6 +139,7 @@ def _end_obstacles(graph: onnx.GraphProto, needed_inputs: Collection[str]) -> It
                     continue
             name = files.type_name(stored.elem_type).lower() if kind == "tensor" else kind
             remedy = _NUMBER_TEXT if name == "string" else USE_FLOAT32
+            remedy = remedy if kind == "tensor" else f"Export each of its tensors as an {role}."
             yield Obstacle(f"{name} is not supported at the model's ends", remedy, where)
 
 

@@ -5,7 +5,7 @@ constants and takes branches at that time.
 """
 
 import difflib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -59,14 +59,6 @@ def unknown_tensor(name: str, known: Iterable[str]) -> Refusal:
     return Refusal(f"--outputs names {name!r}, and the model has no such tensor. {advice}")
 
 
-def require_an_input(inputs: Collection[object]) -> None:
-    if not inputs:
-        raise Refusal(
-            "With these ends, no output depends on an input, so there is nothing to run. "
-            "Fix fewer inputs with --fix-input, or name later tensors with --outputs."
-        )
-
-
 def choose_ends(graph: Graph, options: Options) -> Graph:
     """Takes a graph as it is read. What the new outputs do not need is dropped, with its inputs."""
     if not (options.fixed_inputs or options.outputs):
@@ -83,7 +75,6 @@ def choose_ends(graph: Graph, options: Options) -> Graph:
     graph = replace(graph, ops=_needed_layers(graph)).renewed(fixed)
     read = {*graph.readers, *(tensor.id for tensor in graph.outputs)}
     inputs = tuple(t for t in graph.inputs if t.id in read and t.id not in fixed)
-    require_an_input(inputs)
     return replace(graph, inputs=inputs)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from codegen.ir import Graph, Op, Tensor, format_shape
+from codegen.ir import DType, Graph, Op, Tensor, format_shape
 from codegen.ops import find_operator
 from codegen.ops.checks import MAKE_CONSTANT, unknown_operands
 from codegen.support.errors import EXPORT_AGAIN, LARGER_INPUT, NO_EMPTY_TENSORS, Obstacle
@@ -64,7 +64,9 @@ def fixing_options(
                 waiting += op.present_inputs
             else:
                 roots.append(tensor)
-    if len(roots) == len(inputs) or any(t.id not in inputs or t.count > _MOST_FIXED for t in roots):
+    # A small model's only floats are its data too.
+    is_all_data = len(roots) == len(inputs) and any(t.dtype is DType.FLOAT32 for t in roots)
+    if is_all_data or any(t.id not in inputs or t.count > _MOST_FIXED for t in roots):
         return ""
     names = (inputs[number] for number in sorted(tensor.id for tensor in roots))
     return " ".join(f"--fix-input {shlex.quote(f'{name}=VALUE')}" for name in names)
