@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
+from codegen.emit.sources import constant_memory
+from codegen.kernels.ranking import SLOWER_FOR_FLASH
 from codegen.passes.rows.demand import Demand
 from codegen.passes.rows.streaming import Streaming
 from codegen.plan.analysis import Analysis
@@ -24,6 +26,8 @@ def best_stream(
     for demand in streaming.choices():
         tried.append(demand)
         if options.goal is not Goal.RAM and _fits(analysed(demand)):
+            if options.goal is Goal.FLASH and _is_too_large(demand, whole) and _fits(analysed(whole)):
+                return analysed(whole)
             rivals = [whole, demand] if demand.cycles > _DOUBTFUL_SHARE * whole.cycles else [demand]
             return min(filter(_fits, map(analysed, rivals)), key=lambda own: own.plan.cycles)
     if options.goal is not Goal.RAM and _fits(analysed(whole)):
@@ -31,6 +35,12 @@ def best_stream(
     # Whole layers can take turns a few rows at a time, which no estimate here allows for.
     smallest = [*sorted(tried, key=lambda demand: demand.ram)[:_SMALLEST_TRIED], whole]
     return _smallest(list(map(analysed, smallest)))
+
+
+def _is_too_large(demand: Demand, whole: Demand) -> bool:
+    """For --optimize flash. Each piece of a layer has code, and perhaps weights, of its own."""
+    has_pieces = any(len(pieces) > 1 for pieces in demand.pieces.values())
+    return has_pieces and whole.cycles <= SLOWER_FOR_FLASH * demand.cycles
 
 
 def _smallest(analyses: Sequence[Analysis]) -> Analysis:
@@ -44,7 +54,9 @@ def _smallest(analyses: Sequence[Analysis]) -> Analysis:
 
 
 def _fits(analysis: Analysis) -> bool:
+    target = analysis.options.target
     try:
-        return bool(analysis.plan)
+        needs = constant_memory(analysis.plan, target)
     except UnsupportedModel:
         return False
+    return all(size <= (target.memories[name].size or size) for name, size in needs.items())

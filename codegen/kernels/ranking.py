@@ -8,7 +8,7 @@ from codegen.target import Memory
 from codegen.target.options import Goal
 
 # Under --optimize flash, a smaller kernel may take this many times the cycles of the fastest.
-_SLOWER_FOR_FLASH = 3
+SLOWER_FOR_FLASH = 3
 
 
 def ranked(
@@ -24,7 +24,7 @@ def ranked(
     order = sorted(costs, key=costs.__getitem__)
     if goal is not Goal.FLASH or not order:
         return order
-    affordable = _SLOWER_FOR_FLASH * costs[order[0]].cycles
+    affordable = SLOWER_FOR_FLASH * costs[order[0]].cycles
     finalists = [s for s in order if costs[s].cycles <= affordable and _may_pay(s, order[0])]
     if len(finalists) > 1:
         finalists.sort(key=code_bytes)

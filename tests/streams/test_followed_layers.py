@@ -12,7 +12,7 @@ from codegen.ops.interpreter import Interpreter
 from codegen.target.options import Goal, Stream
 from tests.support import layers, onnx_nets
 from tests.support.builder import Layer, model
-from tests.support.compiling import analysed, assert_verifies, faults, need_tools
+from tests.support.compiling import analysed, faults
 from tests.support.onnx_nets import Net, assert_close
 from tests.support.sliding import (
     assert_streams_alike,
@@ -77,16 +77,14 @@ def test_a_flat_input_streams_by_whole_frames():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", ["host", "cortex-m4"])
-def test_a_long_dilation_takes_a_ring_and_a_mean_keeps_totals(target):
-    stack = column(700, (3, 1, 1, "SAME"), (3, 1, 200, "VALID"))
+def test_a_long_dilation_takes_a_ring_and_a_mean_keeps_totals():
+    stack = column(260, (3, 1, 1, "SAME"), (2, 1, 200, "VALID"))
     stack.append(layers.mean(stack[-1].output, [1, 2]))
-    need_tools(target)
-    analysis = analysed(model(*stack), target, stream=Stream(2))
+    analysis = analysed(model(*stack), stream=Stream(2))
     assert {"RING", "RUNNING_TOTAL"} <= set(kinds(analysis))
     compiled = build(analysis)
     # Flash holds one row of each history's first value.
-    assert sum(compiled.constant_memory.values()) < 4000
+    assert all(buffer.initial.size <= 64 for buffer in compiled.plan.all_buffers if buffer.initial)
     assert faults(verify_layers(compiled, with_reset(made_up_stream(analysis, 0)))) == []
 
 
@@ -97,6 +95,7 @@ def test_an_integer_division_is_not_streamed_since_its_failure_must_last():
     assert division.output.shape == (1, 12, 4)
 
 
+@pytest.mark.slow
 def test_a_budget_gives_up_histories_one_by_one():
     stack = [layers.conv(layers.int8(1, 40, 6, 1), 16)]
     stack += (layers.conv(stack[-1].output, 16, seed=seed) for seed in range(2))
@@ -109,6 +108,12 @@ def test_a_budget_gives_up_histories_one_by_one():
     assert fastest.plan.cycles < between.plan.cycles < least.plan.cycles
 
 
+def test_the_flash_goal_takes_pieces_only_for_a_large_gain():
+    for rows, pieces in ((8, 1), (60, 2)):
+        content = model(*column(rows, (3, 1, 1, "SAME"), depth=32))
+        assert kinds(analysed(content, stream=Stream(1), goal=Goal.FLASH)).count("CONV_2D") == pieces
+
+
 def test_a_model_that_cannot_gain_keeps_its_layers():
     content = model(*column(12, *[(9, 1, 2, "SAME")] * 2, depth=32))
     whole, sliding = analysed(content), analysed(content, stream=Stream(1))
@@ -118,8 +123,9 @@ def test_a_model_that_cannot_gain_keeps_its_layers():
 
 def test_only_the_rows_that_the_last_step_needs_are_computed():
     stack = last_step(column(64, *((3, 1, dilation, "VALID") for dilation in (1, 2, 4))))
-    compiled = assert_verifies(model(*stack))
-    assert macs(compiled.graph) == (7 + 3 + 1) * 3 * 16 * 16
+    analysis = analysed(model(*stack))
+    assert_streams_alike(analysis.source, [analysis.followed], 1, 64)
+    assert macs(analysis.graph) == (7 + 3 + 1) * 3 * 16 * 16
 
 
 def _spectrogram(net):

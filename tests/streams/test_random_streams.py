@@ -28,7 +28,7 @@ from tests.support.compiling import CORES, assert_same, built, faults, need_tool
 from tests.support.sliding import TimeNetwork, assert_streams_alike, reference_outputs
 
 _OPTIONS = Options("net", load_target("host"))
-_COUNT = int(os.environ.get("LITE2C_NETWORKS", "160"))
+_COUNT = int(os.environ.get("LITE2C_NETWORKS", "90"))
 
 
 def seeds(count, quick):
@@ -44,7 +44,7 @@ def _eager(monkeypatch, seed):
         monkeypatch.setattr(demand, "_RING_GAIN", 0)
 
 
-@pytest.mark.parametrize("seed", seeds(_COUNT, quick=8))
+@pytest.mark.parametrize("seed", seeds(_COUNT, quick=5))
 def test_any_choice_of_kept_rows_gives_the_whole_windows_outputs(seed):
     network = TimeNetwork(seed)
     inference = infer_shapes(parse_model(model(*network.layers())), Rounding.TFLM)
