@@ -6,6 +6,7 @@ from codegen.kernels.backend import Backend
 from codegen.kernels.general import generalised
 from codegen.kernels.isa.arm_dsp import ARM_DSP
 from codegen.kernels.isa.helium import HELIUM
+from codegen.kernels.isa.mac16 import MAC16
 from codegen.kernels.isa.pie import PIE
 from codegen.kernels.isa.scalar import SCALAR
 from codegen.kernels.isa.simd import AVX2, NEON
@@ -16,7 +17,7 @@ from codegen.target import Target
 from codegen.target.options import Options
 
 # To add an instruction set, add it here.
-INSTRUCTION_SETS = {isa.name: isa for isa in (ARM_DSP, HELIUM, SCALAR, AVX2, NEON, PIE)}
+INSTRUCTION_SETS = {isa.name: isa for isa in (ARM_DSP, HELIUM, SCALAR, AVX2, NEON, PIE, MAC16)}
 # The back end that every target falls back to.
 PORTABLE = SCALAR.backend_name
 PLUGIN = "plugin"

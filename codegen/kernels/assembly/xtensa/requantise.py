@@ -105,7 +105,7 @@ class Requantiser:
                     self.asm("ssai", number)
                 else:
                     self.asm.constant(self.registers[name], number)
-        for name, end in self._ends.items():
+        for name, end in self.ends.items():
             if name in self.registers:
                 self.asm.constant(self.registers[name], end)
 
@@ -136,9 +136,9 @@ class Requantiser:
         self._each(totals, "sra")
         if "base" in held:
             self._each(totals, "add", held["base"])
-        if len(self._ends) < 2:
+        if len(self.ends) < 2:
             self._each(totals, "clamps", 8 * epilogue.dtype.size - 1)
-        for name, end in self._ends.items():
+        for name, end in self.ends.items():
             if name not in held:
                 self.asm.constant(self.spare, end)
             self._each(totals, "max" if name == "low" else "min", held.get(name, self.spare))
@@ -175,7 +175,7 @@ class Requantiser:
             self.asm(mnemonic, total, total, *others)
 
     @property
-    def _ends(self) -> dict[str, int]:
+    def ends(self) -> dict[str, int]:
         """The bounds that CLAMPS, which saturates to a signed type, does not apply."""
         epilogue = self.scaling.epilogue
         bound = next((own for own in epilogue if isinstance(own, Bound)), Bound(None, None))
