@@ -49,6 +49,15 @@ def test_scatters_and_gathers_match_the_runtime_and_check_their_indices(tmp_path
     assert faults(verify(build(analysis), {"in range": good, "out of range": case})) == []
 
 
+def test_a_scatter_can_take_means(tmp_path):
+    net = Net(opset=29)
+    means = net.ScatterND(
+        net.input(3), net.input(2, 1, dtype="int64"), net.input(2), reduction="mean"
+    )
+    case = [np.float32([1, 2, 3]), np.array([[0], [-3]]), np.float32([3, 8])]
+    assert reference_outputs(analysed(net.save(tmp_path, means)), case)[0].tolist() == [4, 2, 3]
+
+
 def test_a_cache_is_written_in_place(tmp_path):
     net = Net()
     analysis = analysed(net.save(tmp_path, _cache(net)))

@@ -62,8 +62,8 @@ def _if(b: Builder, node: Node, inline: Inliner) -> list[Tensor]:
         return inline(graphs[taken_branch(node[0])], ())
     if node[0].id in b.varying:
         then_results, else_results = (inline(graph, ()) for graph in graphs.values())
-        if found := rows_or_none(b, node[0], then_results, else_results):
-            return found
+        if counted := rows_or_none(b, node[0], then_results, else_results):
+            return counted
     try:
         branches = []
         for graph in graphs.values():

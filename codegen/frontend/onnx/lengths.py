@@ -23,10 +23,6 @@ class Varying(NamedTuple):
     source: int
     values: Array
 
-    @classmethod
-    def count(cls, tensor: Tensor, most: int) -> "Varying":
-        return cls(tensor, tensor.id, np.arange(most + 1))
-
     @property
     def is_fixed(self) -> bool:
         return bool((self.values == self.values[0]).all())

@@ -89,7 +89,7 @@ def compare_with(runtime: str, file: ModelFile, build: Build, cases: Mapping[str
     wholes = {name: windows.after(cases[name]) for name in runs}
     fed = [_as_filed(case, inputs, file.inputs) for case in wholes.values()]
     noise_floor = NoiseFloor(build.analysis.source)
-    is_exact, largest, faults = _rounds_alike(runtime, build, file), 0.0, []
+    is_exact, largest, faults = _rounds_alike(runtime, build, file), 0.0, list[str]()
 
     def compared(
         outputs: Sequence[Array], expected: Sequence[Any], floors: Sequence[float]

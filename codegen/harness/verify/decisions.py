@@ -22,7 +22,9 @@ _TRIALS = 32
 
 
 def decides(op: Op) -> bool:
-    return op.kind in _DECIDING and op.input(0).dtype in (DType.FLOAT32, DType.INT32)
+    # The sums of trees may be in fixed point, where another program has floats.
+    inexact = (DType.FLOAT32, DType.INT32) if op.kind == "ARG_MAX" else (DType.FLOAT32,)
+    return op.kind in _DECIDING and op.input(0).dtype in inexact
 
 
 def run_deciding_alike(
@@ -60,7 +62,6 @@ def outputs_at_near_ties(graph: Graph, case: Sequence[Array]) -> Iterator[list[A
         values, reference = dict(exact), Interpreter(graph)
         for op in graph.ops[first:]:
             inputs = [t for t in op.present_inputs if decides(op) and t.id in computed]
-            # An integer changes only if it is large, as a sum of trees in fixed point is.
             nudged = {t.id: _nudged(values[t.id], rng) for t in inputs}
             values[op.output.id] = reference.evaluate(op, values | nudged)
         yield [values[tensor.id] for tensor in graph.outputs]

@@ -25,7 +25,7 @@ class ScatterAttributes(Attributes):
     reduction: Reduction = "none"
 
 
-class Axis(NamedTuple):
+class DataAxis(NamedTuple):
     size: int
     # Between neighbours in the data, in values.
     stride: int
@@ -34,21 +34,21 @@ class Axis(NamedTuple):
 class ScatterLoops(NamedTuple):
     """The updates are [*picks, *block], and the indices [*picks, len(indexed)]."""
 
-    picks: tuple[Axis, ...]
-    indexed: tuple[Axis, ...]
-    block: tuple[Axis, ...]
+    picks: tuple[DataAxis, ...]
+    indexed: tuple[DataAxis, ...]
+    block: tuple[DataAxis, ...]
 
 
-def _merged(axes: Sequence[Axis]) -> tuple[Axis, ...]:
+def _merged(axes: Sequence[DataAxis]) -> tuple[DataAxis, ...]:
     """The fewest loops that visit the same places in the same order."""
-    loops: list[Axis] = []
+    loops: list[DataAxis] = []
     for size, stride in (axis for axis in axes if axis.size > 1):
         follows = bool(loops) and loops[-1].stride == size * stride
-        loops.append(Axis(size * (loops.pop().size if follows else 1), stride))
+        loops.append(DataAxis(size * (loops.pop().size if follows else 1), stride))
     return tuple(loops)
 
 
-def _offsets(axes: Sequence[Axis]) -> Array:
+def _offsets(axes: Sequence[DataAxis]) -> Array:
     offsets = np.zeros(1, np.int64)
     for size, stride in axes:
         offsets = np.add.outer(offsets, np.arange(size) * stride).ravel()
@@ -87,12 +87,12 @@ class Scatter(Operator):
 
     def loops(self, op: Op) -> ScatterLoops:
         own, data, indices = ScatterAttributes.of(op), op.input(0).shape, op.input(1).shape
-        axes = tuple(Axis(data[axis], math.prod(data[axis + 1 :])) for axis in own.order)
+        axes = tuple(DataAxis(data[axis], math.prod(data[axis + 1 :])) for axis in own.order)
         if own.element_axis is None:
-            picks = [Axis(math.prod(indices[:-1]), 0)]
+            picks = [DataAxis(math.prod(indices[:-1]), 0)]
             return ScatterLoops(_merged(picks), axes[: indices[-1]], _merged(axes[indices[-1] :]))
         picks = [
-            Axis(size, 0 if axis == own.element_axis else axes[axis].stride)
+            DataAxis(size, 0 if axis == own.element_axis else axes[axis].stride)
             for axis, size in enumerate(indices)
         ]
         return ScatterLoops(_merged(picks), (axes[own.element_axis],), ())

@@ -16,7 +16,7 @@ MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")
 _BELOW_ALL = -INFINITY_KEY - 1
 
 
-class Bound(NamedTuple):
+class KeyBound(NamedTuple):
     """Where a value of the file, which may be a double, lies among the keys of float32."""
 
     # The highest key that is below it, and the highest that is not above it.
@@ -24,13 +24,13 @@ class Bound(NamedTuple):
     up_to: int
 
 
-def bounds_of(values: Array) -> list[Bound | None]:
+def bounds_of(values: Array) -> list[KeyBound | None]:
     """None stands for a NaN."""
     nearest = values.astype(np.float32)
     keys = keys_of(nearest).astype(np.int64)
     sides = (keys - (nearest >= values)).tolist(), (keys - (nearest > values)).tolist()
     bounds = zip(np.isnan(values).tolist(), *sides, strict=True)
-    return [None if is_nan else Bound(below, up_to) for is_nan, below, up_to in bounds]
+    return [None if is_nan else KeyBound(below, up_to) for is_nan, below, up_to in bounds]
 
 
 class Decision(NamedTuple):
@@ -39,7 +39,7 @@ class Decision(NamedTuple):
     feature: int
     mode: str
     # One, or a set's members. A NaN is left out, as nothing is less than it or equal to it.
-    bounds: Sequence[Bound]
+    bounds: Sequence[KeyBound]
     nan_is_true: bool
     if_true: Hashable
     if_false: Hashable

@@ -24,7 +24,7 @@ class Rows:
 
     def __init__(self, b: Builder, node: Node, lower: Lowering) -> None:
         self.b, self._lower = b, lower
-        self.counted = [tensor and b.counted.get(tensor.id) for tensor in node.inputs]
+        self.counted = [b.counted.get(tensor.id) if tensor else None for tensor in node.inputs]
         pairs = zip(self.counted, node.inputs, strict=True)
         self.node = replace(node, inputs=[own.padded if own else t for own, t in pairs])
 
@@ -90,7 +90,7 @@ def stand_in(b: Builder, padded: Tensor, axis: int, length: Varying | None) -> T
 def new_length(b: Builder, count: Tensor, most: int) -> Varying:
     """A count that follows from no earlier one."""
     limits.check_limit("rows that can be chosen", most, limits.COUNTED_ROWS)
-    b.varying[count.id] = Varying.count(count, most)
+    b.varying[count.id] = Varying(count, count.id, np.arange(most + 1))
     return b.varying[count.id]
 
 

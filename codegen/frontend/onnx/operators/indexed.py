@@ -1,9 +1,11 @@
 """Gathers and scatters. Constant indices become a slice, or one table of places."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from codegen.frontend.onnx.builder import Builder, Encoding
-from codegen.frontend.onnx.node import Lowering, Node
+from codegen.frontend.onnx.node import Lowering, Node, unsupported
 from codegen.frontend.onnx.operators.elementwise import chosen
 from codegen.frontend.onnx.operators.moving import joined, sliced, taken
 from codegen.ir import Array, DType, Tensor
@@ -67,9 +69,11 @@ def _gather_nd(b: Builder, node: Node) -> Tensor:
 def _scatter(b: Builder, node: Node) -> Tensor:
     data, indices, updates = node[0], node[1], node[2]
     axis = None if node.kind == "ScatterND" else node.axis(0)
-    reduction = node.choice("reduction", "none", "add", "mul", "max", "min")
+    reduction = node.choice("reduction", "none", "add", "mul", "max", "min", "mean")
     if not updates.count:
         return data
+    if reduction == "mean":
+        return _scattered_means(b, node)
     # A table of places copies all the data, where a SCATTER can update state in place.
     if indices.is_constant and reduction == "none" and not b.has_state:
         return _scattered_by_table(b, data, indices.value, updates, axis)
@@ -84,6 +88,16 @@ def _scatter(b: Builder, node: Node) -> Tensor:
     own = ScatterAttributes(order=order, element_axis=axis, reduction=reduction)
     result = b.transposed(b.layer("SCATTER", data, indices, updates, own=own), order)
     return result if updates is node[2] else b.untwinned(result, node[0].dtype)
+
+
+def _scattered_means(b: Builder, node: Node) -> Tensor:
+    """Each value's mean with the updates that land on it."""
+    if node[0].dtype is not DType.FLOAT32:
+        raise unsupported("a mean of integers")
+    adding = replace(node, attributes={**node.attributes, "reduction": "add"})
+    data, updates = (b.filled(node[at].shape, np.ones((), np.float32)) for at in (0, 2))
+    counts = _scatter(b, replace(adding, inputs=[data, node[1], updates]))
+    return b.layer("DIV", _scatter(b, adding), counts)
 
 
 def _scattered_by_table(

@@ -4,7 +4,7 @@ from codegen.ir import DType, Op
 from codegen.kernels.portable.whole import whole_lowering
 from codegen.kernels.protocol import TAKES_ARGUMENTS, Kernel, Lowering, Speed
 from codegen.ops.base import ANY
-from codegen.ops.moving.scattering import SCATTER, Axis, ScatterAttributes
+from codegen.ops.moving.scattering import SCATTER, DataAxis, ScatterAttributes
 
 
 def _combined(op: Op) -> str:
@@ -29,7 +29,9 @@ def _lower(op: Op) -> Lowering:
     picks, indexed, block = SCATTER.loops(op)
     replaces = ScatterAttributes.of(op).reduction == "none"
     # Values that lie together in the data are copied in one go.
-    *outer, run = block if replaces and block and block[-1].stride == 1 else (*block, Axis(1, 1))
+    *outer, run = (
+        block if replaces and block and block[-1].stride == 1 else (*block, DataAxis(1, 1))
+    )
     parameters = {
         "picks": picks,
         "indexed": indexed,
