@@ -26,7 +26,11 @@ def best_stream(
     for demand in streaming.choices():
         tried.append(demand)
         if options.goal is not Goal.RAM and _fits(analysed(demand)):
-            if options.goal is Goal.FLASH and _is_too_large(demand, whole) and _fits(analysed(whole)):
+            if (
+                options.goal is Goal.FLASH
+                and _is_too_large(demand, whole)
+                and _fits(analysed(whole))
+            ):
                 return analysed(whole)
             rivals = [whole, demand] if demand.cycles > _DOUBTFUL_SHARE * whole.cycles else [demand]
             return min(filter(_fits, map(analysed, rivals)), key=lambda own: own.plan.cycles)

@@ -74,6 +74,8 @@ def _stream(report: Report) -> None:
         f"A run is a hop: {stream['hop']:,} of the window's {stream['window']:,} positions along "
         f"axis {stream['axis']}. {stream['kept_bytes']:,} bytes of rows are kept between runs."
     )
+    if stream["hop"] == stream["window"]:
+        say("The hop is the whole window. Is --stream-axis the axis of time?", "yellow")
     if hops := stream["faster_hops"]:
         say(
             f"A hop of {stream['hop']} does not suit the model's strides. "

@@ -111,7 +111,9 @@ def test_a_budget_gives_up_histories_one_by_one():
 def test_the_flash_goal_takes_pieces_only_for_a_large_gain():
     for rows, pieces in ((8, 1), (60, 2)):
         content = model(*column(rows, (3, 1, 1, "SAME"), depth=32))
-        assert kinds(analysed(content, stream=Stream(1), goal=Goal.FLASH)).count("CONV_2D") == pieces
+        assert (
+            kinds(analysed(content, stream=Stream(1), goal=Goal.FLASH)).count("CONV_2D") == pieces
+        )
 
 
 def test_a_model_that_cannot_gain_keeps_its_layers():

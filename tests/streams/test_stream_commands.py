@@ -141,7 +141,9 @@ def test_the_self_test_feeds_whole_windows():
 def test_other_weights_take_the_same_code_and_bring_their_own_first_values():
     Path("other.tflite").write_bytes(listener(seed=1))
     options = {"name": "m", "target": "cortex-m4", "weights": "separate", "arena": "instance"}
-    ours, theirs = (codegen.compile(f"{m}.tflite", stream=2, **options).files for m in ("m", "other"))
+    ours, theirs = (
+        codegen.compile(f"{m}.tflite", stream=2, **options).files for m in ("m", "other")
+    )
     assert ours["m.c"] == theirs["m.c"]
     assert b"_initial" in ours["m.c"]
     # The second convolution's pieces take one kernel, and so share its 2,112 bytes of weights.
