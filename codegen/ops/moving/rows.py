@@ -20,17 +20,17 @@ TAKE_ROWS, RING, RUNNING_TOTAL = "TAKE_ROWS", "RING", "RUNNING_TOTAL"
 
 
 class Pick(NamedTuple):
-    """`count` stretches of adjacent rows of one input, whose starts are `stride` rows apart."""
+    """Adjacent rows of one input. They are taken `times` over, each time `stride` rows further."""
 
     source: int
     first: int
     rows: int
-    count: int = 1
+    times: int = 1
     stride: int = 0
 
     @property
     def indices(self) -> Array:
-        starts = self.first + np.arange(self.count) * self.stride
+        starts = self.first + np.arange(self.times) * self.stride
         return np.add.outer(starts, np.arange(self.rows)).reshape(-1)
 
 
@@ -41,9 +41,9 @@ def picks_of(sources: Array, rows: Array) -> tuple[Pick, ...]:
     for start, stop in zip(starts, (*starts[1:], len(rows)), strict=True):
         new = Pick(int(sources[start]), int(rows[start]), stop - start)
         if picks and ((last := picks[-1]).source, last.rows) == (new.source, new.rows):
-            stride = last.stride if last.count > 1 else new.first - last.first
-            if new.first == last.first + last.count * stride:
-                picks[-1] = last._replace(count=last.count + 1, stride=stride)
+            stride = last.stride if last.times > 1 else new.first - last.first
+            if new.first == last.first + last.times * stride:
+                picks[-1] = last._replace(times=last.times + 1, stride=stride)
                 continue
         picks.append(new)
     return tuple(picks)
@@ -74,7 +74,7 @@ class TakeRows(_Added):
         own, parts = PickAttributes.of(op), op.present_inputs
         if own.planes > 1:
             return ()
-        if len(own.picks) == own.picks[0].count == 1:
+        if len(own.picks) == own.picks[0].times == 1:
             offset = own.picks[0].first * own.width * op.output.dtype.size
             return [Alias(op.output, parts[0], offset)]
         if own.picks != tuple(Pick(at, 0, t.count // own.width) for at, t in enumerate(parts)):

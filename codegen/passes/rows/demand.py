@@ -55,7 +55,7 @@ def _history(
     row_bytes = tensor.nbytes // track.rows
     shifting = copy_cycles(1 + track.planes, length * row_bytes)
     picks = picks_of(np.zeros_like(ages), -ages)
-    copies = 1 + sum(pick.count * min(pick.rows, 2) for pick in picks)
+    copies = 1 + sum(pick.times * min(pick.rows, 2) for pick in picks)
     turning = copy_cycles(copies * track.planes, (added + len(rows)) * row_bytes)
     if is_ring := _RING_GAIN * turning < shifting:
         length += -length % added

@@ -184,7 +184,7 @@ class _Rewriter:
         if output.is_constant:
             layer = Op(0, TAKE_ROWS, (first,), (output,), own)
             return replace(output, data=evaluate(layer, [first.value]))
-        is_all = first.count == output.count and len(own.picks) == own.picks[0].count == 1
+        is_all = first.count == output.count and len(own.picks) == own.picks[0].times == 1
         if not is_all or first.is_constant:
             self._add(TAKE_ROWS, inputs, output, label, own)
         elif may_differ and (first.shape, first.quantization) == (

@@ -31,7 +31,7 @@ def _lower_ring(op: Op) -> Lowering:
 
 def _copying_forms(op: Op) -> Iterator[Form]:
     own, is_ring = PickAttributes.of(op), op.kind == RING
-    copies = own.planes * (sum(pick.count for pick in own.picks) + is_ring)
+    copies = own.planes * (sum(pick.times for pick in own.picks) + is_ring)
     cycles = copy_cycles(copies, op.output.nbytes + is_ring * op.input(0).nbytes)
     speed = Speed(per_output=cycles / op.output.count)
     yield Form(speed, _lower_ring if is_ring else _lower_take)
