@@ -106,7 +106,7 @@ class ShortTimeTransform(Operator):
         own, values = StftAttributes.of(op), np.ascontiguousarray(inputs[0], np.float64)
         signal = (values.view(np.complex128) if values.shape[-1] == 2 else values)[..., 0]
         signal = np.pad(signal, ((0, 0), own.margin), "reflect" if own.mirrors else "constant")
-        frames = sliding_window_view(signal, own.frame_length, 1)[:, :: own.frame_hop]
+        frames: Array = sliding_window_view(signal, own.frame_length, 1)[:, :: own.frame_hop]
         frames = frames * inputs[1] if len(inputs) > 1 else frames
         transform = np.fft.ifft if own.is_inverse else np.fft.fft
         bins = transform(frames, own.transform_size)[..., : self.bins(op)]

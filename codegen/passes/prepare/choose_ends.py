@@ -129,7 +129,8 @@ def _callees(op: Op) -> Iterator[Callee]:
 
 def _inner(op: Op, model: Graph) -> Iterator[str]:
     """The variables that the subgraphs under a layer name."""
-    waiting, seen = [op], set()
+    waiting = [op]
+    seen: set[int] = set()
     while waiting:
         for index in {callee.index for callee in _callees(waiting.pop())} - seen:
             seen.add(index)
