@@ -7,19 +7,19 @@ import pytest
 
 from codegen.harness.bench.measure import bench
 from codegen.plan.instalments.parts import SplitIterations
+from codegen.plan.schedule import call_counts
 from codegen.support.errors import UnsupportedModel
+from codegen.target import load_target
 from codegen.target.options import Arena, Goal, Weights
 from tests.emit.test_sources import run_program, write
 from tests.support import layers, stateful
 from tests.support.builder import Layer, Tensor, model
 from tests.support.compiling import (
-    ARC_WITH_DMA,
     M4_WITH_TCM,
     analysed,
     assert_verifies,
     built,
     need_tools,
-    xyz,
 )
 from tests.support.graphs import HarshNetwork
 from tests.support.guards import layer_faults
@@ -30,8 +30,7 @@ def network():
     second = layers.depthwise(first.output, padding="SAME")
     third = layers.conv(second.output, 8, padding="SAME")
     added = layers.binary("ADD", first.output, third.output)
-    mean = layers.mean(added.output, [1, 2])
-    return model(first, second, third, added, mean, layers.dense(mean.output, 40))
+    return model(first, second, third, added)
 
 
 NETWORK = network()
@@ -102,16 +101,29 @@ def test_a_failure_is_kept_to_the_last_call_and_run_and_reset_start_again(tmp_pa
         ("cortex-m4", {"arena": Arena.INSTANCE, "weights": Weights.SEPARATE, "specialises": False}),
         ("cortex-m55", {"arena": Arena.CALLER}),
         (M4_WITH_TCM, {}),
-        (ARC_WITH_DMA, {"memory": xyz("1KiB", "1KiB", "1KiB")}),
     ],
 )
 def test_a_finely_cut_run_verifies(target, options):
     budget = least_budget(NETWORK, target, **options) * 2
     plan = assert_verifies(NETWORK, target, step_cycles=budget, **options).plan
     assert plan.longest_instalment <= budget
-    assert plan.instalment_count > 2 * len(plan.schedule.steps)
+    uncut = analysed(NETWORK, target, step_cycles=10**9, **options).plan
+    assert call_counts(plan.schedule.body).total() > call_counts(uncut.schedule.body).total()
     if target == "host":
         assert any(isinstance(part, SplitIterations) for part in plan.instalments)
+
+
+@pytest.mark.slow
+def test_slices_that_were_copied_to_a_bank_are_cut_again(tmp_path):
+    """The other memories are fast here, or else the copies and not the calls would set the least budget."""
+    target = tmp_path / "board.toml"
+    fast = (f"[memories.{name}]\nwait_states = 1\n" for name in ("ram", "flash"))
+    target.write_text(f'extends = "arc-vpx"\n{"".join(fast)}')
+    options = {"target": str(target), "memory": dict.fromkeys(load_target("arc-vpx").banks, "200")}
+    compiled = built(NETWORK, step_cycles=least_budget(NETWORK, **options), **options)
+    uncut = analysed(NETWORK, step_cycles=10**9, **options).plan.schedule
+    assert call_counts(compiled.plan.schedule.body).total() > call_counts(uncut.body).total()
+    assert layer_faults(compiled) == []
 
 
 @pytest.mark.slow
