@@ -115,7 +115,7 @@ def test_a_finely_cut_run_verifies(target, options):
 
 @pytest.mark.slow
 def test_slices_that_were_copied_to_a_bank_are_cut_again(tmp_path):
-    """The other memories are fast here, or else the copies and not the calls would set the least budget."""
+    """Every memory is fast here, or else the copies would set the least budget."""
     target = tmp_path / "board.toml"
     fast = (f"[memories.{name}]\nwait_states = 1\n" for name in ("ram", "flash"))
     target.write_text(f'extends = "arc-vpx"\n{"".join(fast)}')
