@@ -52,3 +52,20 @@ def test_a_twin_costs_what_its_tflite_does_and_can_give_the_same_bits(name):
     case, logits = random_case(ours), theirs.source.ops[-1].input(0)
     expected = Interpreter(theirs.source).run(case)[logits.id]
     np.testing.assert_array_equal(reference_outputs(ours, case)[0], expected)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["bayes", "boosting", "forest", "isolation", "logistic", "mlp", "regression_forest", "svm"],
+)
+def test_scikit_learn_exports_match_the_runtime(name):
+    folder = corpus.SHARED / "cases/pipelines"
+    if not folder.is_dir():
+        pytest.skip("needs the cases in ../shared")
+    path, samples = folder / f"sk_{name}_a.onnx", np.load(folder / "sk_a.test.npz")["x"]
+    analysis = analysed(path, input_shapes={"X": samples.shape})
+    expected = [
+        np.float32([list(row.values()) for row in value]) if isinstance(value, list) else value
+        for value in runtime_outputs(path, [samples])
+    ]
+    assert_close(reference_outputs(analysis, [samples]), expected)
