@@ -252,7 +252,7 @@ def is_mostly_zeros(weights: Tensor) -> bool:
     Skipping costs about five times as much for each weight that is left.
     """
     is_large = weights.is_constant and weights.count >= 256 and not weights.packed_bits
-    return is_large and 6 * np.count_nonzero(weights.value) <= weights.count
+    return is_large and 6 * int(np.count_nonzero(weights.value)) <= weights.count
 
 
 def channel_mismatch(op: Op) -> BadLayer:
