@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from codegen.target.options import Arena, Weights
+from codegen.target.options import Arena, Stream, Weights
 from tests.backends.test_firmware_flags import network
 from tests.emit.test_sources import write
 from tests.support import layers, stateful
@@ -48,6 +48,13 @@ def fallible():
     )
 
 
+def delayed():
+    """As a stream, it has rings, gathered rows and a running total."""
+    padded = layers.conv(layers.int8(1, 260, 1, 16), 16, (3, 1))
+    dilated = layers.conv(padded.output, 16, (2, 1), dilation=(200, 1), padding="VALID")
+    return model(padded, dilated, layers.mean(dilated.output, [1, 2]))
+
+
 CASES = {
     **{f"shapes on {t}": (shapes, t, {}) for t in ("host", "cortex-m4", "cortex-m55", "arc-emsdp")},
     **{f"varied on {t}": (network, t, {}) for t in ("cortex-m0plus", "cortex-m7", "cortex-m55")},
@@ -55,6 +62,7 @@ CASES = {
     "by rows": (small_cnn, "cortex-m33", {"input_rows": True, "arena": Arena.CALLER}),
     "updates": (listener, "rv32imc", {"arena": Arena.INSTANCE, "weights": Weights.SEPARATE}),
     "a loop": (partial(stateful.loop, None), "host", {}),
+    "a stream": (delayed, "host", {"stream": Stream(2)}),
     "statuses": (fallible, "host", {}),
 }
 

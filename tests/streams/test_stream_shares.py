@@ -1,4 +1,4 @@
-"""Real models as streams: the share of a window's work in a hop, and their own runtimes' outputs."""
+"""Real models as streams: a hop's share of a window's work, and their runtimes' outputs."""
 
 import pytest
 

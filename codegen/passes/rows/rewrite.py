@@ -180,7 +180,7 @@ class _Rewriter:
         positions = np.argsort(numbers)[np.searchsorted(sorted(numbers), stores)]
         width = output.count // (track.planes * len(rows))
         own = PickAttributes(planes=track.planes, width=width, picks=picks_of(positions, rows))
-        first = inputs[0]
+        first: Tensor = inputs[0]
         if output.is_constant:
             layer = Op(0, TAKE_ROWS, (first,), (output,), own)
             return replace(output, data=evaluate(layer, [first.value]))
