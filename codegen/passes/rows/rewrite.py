@@ -180,11 +180,11 @@ class _Rewriter:
         positions = np.argsort(numbers)[np.searchsorted(sorted(numbers), stores)]
         width = output.count // (track.planes * len(rows))
         own = PickAttributes(planes=track.planes, width=width, picks=picks_of(positions, rows))
-        first = inputs[0]
+        first: Tensor = inputs[0]
         if output.is_constant:
             layer = Op(0, TAKE_ROWS, (first,), (output,), own)
             return replace(output, data=evaluate(layer, [first.value]))
-        is_all = first.count == output.count and len(own.picks) == own.picks[0].count == 1
+        is_all = first.count == output.count and len(own.picks) == own.picks[0].times == 1
         if not is_all or first.is_constant:
             self._add(TAKE_ROWS, inputs, output, label, own)
         elif may_differ and (first.shape, first.quantization) == (
