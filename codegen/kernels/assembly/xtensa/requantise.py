@@ -39,6 +39,11 @@ class Scaling(NamedTuple):
         return cls(epilogue, largest < 2**29 and largest + offset < 2**30 - 2)
 
     @property
+    def raised_bits(self) -> int:
+        """How far a sum and its bias are shifted left. Where there is a gain, that does it."""
+        return 2 if self.quadruples and not self.epilogue.has("amplify") else 0
+
+    @property
     def words(self) -> tuple[str, ...]:
         """The names of the words that `channel_words` has for each channel, in order."""
         epilogue = self.epilogue
@@ -100,7 +105,7 @@ class Requantiser:
                     self.asm("ssai", number)
                 else:
                     self.asm.constant(self.registers[name], number)
-        for name, end in self._ends.items():
+        for name, end in self.ends.items():
             if name in self.registers:
                 self.asm.constant(self.registers[name], end)
 
@@ -116,11 +121,13 @@ class Requantiser:
     def apply(self, *totals: Register) -> None:
         """Each holds a sum without its bias, and then an output. Given two or more, it takes turns
         between them, so that no instruction waits for a product."""
+        self._each(totals, "addx4" if self.scaling.raised_bits else "add", self.registers["bias"])
+        self.scale(*totals)
+
+    def scale(self, *totals: Register) -> None:
+        """As `apply`, for sums that have their bias and are shifted left by `raised_bits`."""
         epilogue, held = self.scaling.epilogue, self.registers
-        amplifies = epilogue.has("amplify")
-        adds = "addx4" if self.scaling.quadruples and not amplifies else "add"
-        self._each(totals, adds, held["bias"])
-        if amplifies:
+        if epilogue.has("amplify"):
             self._each(totals, "mull", held["gain"])
         if not epilogue.narrows:
             return
@@ -129,9 +136,9 @@ class Requantiser:
         self._each(totals, "sra")
         if "base" in held:
             self._each(totals, "add", held["base"])
-        if len(self._ends) < 2:
+        if len(self.ends) < 2:
             self._each(totals, "clamps", 8 * epilogue.dtype.size - 1)
-        for name, end in self._ends.items():
+        for name, end in self.ends.items():
             if name not in held:
                 self.asm.constant(self.spare, end)
             self._each(totals, "max" if name == "low" else "min", held.get(name, self.spare))
@@ -168,7 +175,7 @@ class Requantiser:
             self.asm(mnemonic, total, total, *others)
 
     @property
-    def _ends(self) -> dict[str, int]:
+    def ends(self) -> dict[str, int]:
         """The bounds that CLAMPS, which saturates to a signed type, does not apply."""
         epilogue = self.scaling.epilogue
         bound = next((own for own in epilogue if isinstance(own, Bound)), Bound(None, None))
