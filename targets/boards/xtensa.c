@@ -9,6 +9,9 @@ enum { READ_ONLY = 0, WRITE_ONLY = 1, STANDARD_ERROR = 2 };
 /* The words below the stack pointer where the core may save the caller's registers. */
 enum { SAVE_AREA_WORDS = 4 };
 
+/* The harness expects 2^shift ticks for an instruction, where QEMU was started with that shift. */
+static uint32_t shift;
+
 uint32_t board_simcall(uint32_t request, uint32_t a, uint32_t b, uint32_t c);
 
 static uint32_t semihost(uint32_t operation, const void *argument)
@@ -34,9 +37,7 @@ static uint32_t semihost(uint32_t operation, const void *argument)
 
 static inline uint32_t ticks(void)
 {
-    /* An illegal instruction, on which the trap handler brings the counter up to date. */
-    __asm__ volatile(".byte " TEXT(READ_COUNTER) ", 0, 0" ::: "memory");
-    return trap_ticks;
+    return READ(icount) << shift;
 }
 
 static inline uint32_t *stack_pointer(void)
@@ -48,8 +49,16 @@ static inline uint32_t *stack_pointer(void)
 
 __attribute__((used)) static void boot(void)
 {
+    uint32_t start, end;
     initialise_memory();
     catch_traps(fault);
+    /* CCOUNT ticks every 25 nanoseconds, so 25 instructions take 2^shift of its ticks. */
+    __asm__ volatile("rsr %0, ccount\n.rept 24\nnop\n.endr\nrsr %1, ccount" : "=&r"(start), "=r"(end));
+    shift = (uint32_t)__builtin_ctz(end - start);
+    /* ICOUNT now counts every instruction outside the exception handlers. That also makes QEMU
+       reload its registers for each instruction. Otherwise version 7.2 can give MAC16 the value
+       that a register had before the last LDINC. */
+    WRITE(icountlevel, 1);
     run_main();
 }
 
@@ -58,7 +67,8 @@ __asm__(".pushsection .text.start.literals, \"ax\", @progbits\n"
         /* The stack leaves room above it for the first frame's registers. */
         "1: .long board_stack_top - 64\n"
         "2: .long boot\n"
-        "3: .long " TEXT(PROGRAM_STATE) "\n"
+        /* For PS: windows overflow, and traps take the kernel's vector. */
+        "3: .long 0x40000\n"
         ".section .text.start, \"ax\", @progbits\n"
         ".balign 4\n"
         ".global board_start\n"

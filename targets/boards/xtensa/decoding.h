@@ -52,7 +52,6 @@ static const struct {
     {by_number, U15 | AS | step, 0, 0, access, bytes}, {by_register, U15 | AS | AD, 0, 0, access, bytes}
 
 static const struct opcode opcodes[] = {
-    {READ_COUNTER},
     {0xA20000, R12 | AS | AD, muluh},
     {0xB20000, R12 | AS | AD, mulsh},
     {0xE30000, R12, read_accx},                                              /* RUR.ACCX_0 */
