@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 from codegen.frontend.onnx.builder import Builder
 from codegen.frontend.onnx.counted import choosing, gathering, shaping, values
-from codegen.frontend.onnx.counted.rows import Rows, Rule, settled
+from codegen.frontend.onnx.counted.rows import Rows, Rule
+from codegen.frontend.onnx.counted.sizes import settled
 from codegen.frontend.onnx.lengths import uncountable
 from codegen.frontend.onnx.node import Lowering, Node
 from codegen.ir import Tensor

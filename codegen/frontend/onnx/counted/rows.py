@@ -2,21 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import takewhile
 
 import numpy as np
 
 from codegen.frontend.onnx.builder import Builder, Encoding
+from codegen.frontend.onnx.counted.sizes import varying_of
 from codegen.frontend.onnx.lengths import Counted, Varying, uncountable
 from codegen.frontend.onnx.node import Lowering, Node, known
 from codegen.frontend.onnx.operators.elementwise import chosen
 from codegen.frontend.onnx.operators.moving import sliced
 from codegen.ir import Array, DType, Tensor
-from codegen.ops import evaluate
 from codegen.support import limits
-
-# A larger tensor is no shape, and is not followed.
-_MOST_VALUES = 2 * limits.RANK
 
 
 class Rows:
@@ -92,56 +88,6 @@ def new_length(b: Builder, count: Tensor, most: int) -> Varying:
     limits.check_limit("rows that can be chosen", most, limits.COUNTED_ROWS)
     b.varying[count.id] = Varying(count, count.id, np.arange(most + 1))
     return b.varying[count.id]
-
-
-def _followed(b: Builder, tensor: Tensor) -> Varying | None:
-    """None unless the tensor is small, and is made from constants and one count."""
-    op = b.ops.get(tensor.id)
-    if tensor.id in b.varying or not op or tensor.count > _MOST_VALUES:
-        return b.varying.get(tensor.id)
-    if op.plugin or op.kind in ("IF", "WHILE"):
-        return None
-    given = {t.id: b.varying.get(t.id) for t in op.present_inputs if not t.is_constant}
-    tables = {key: own for key, own in given.items() if own}
-    if len(tables) < len(given) or len({own.source for own in tables.values()}) != 1:
-        return None
-    # The layer is run once for each distinct set of inputs.
-    flat = np.hstack([own.values.reshape(len(own.values), -1) for own in tables.values()])
-    _, firsts, places = np.unique(flat, axis=0, return_index=True, return_inverse=True)
-    results = [
-        evaluate(
-            op,
-            [
-                t.value if t.is_constant else np.asarray(tables[t.id].values[n])
-                for t in op.present_inputs
-            ],
-        )
-        for n in firsts
-    ]
-    source = next(iter(tables.values())).source
-    return Varying(tensor, source, np.array(results)[places.reshape(-1)])
-
-
-def _follow(b: Builder, tensor: Tensor) -> Varying | None:
-    """Follows the layers that have been made since the last call, and looks this tensor up."""
-    fresh = list(takewhile(lambda key: key > b.last_followed, reversed(b.ops)))
-    for key in reversed(fresh):
-        if found := _followed(b, b.ops[key].output):
-            b.varying[key] = found
-    b.last_followed = max(fresh, default=b.last_followed)
-    return b.varying.get(tensor.id)
-
-
-def varying_of(b: Builder, tensor: Tensor) -> Varying:
-    if (found := _follow(b, tensor)) is None:
-        raise uncountable("a size that follows from two counts")
-    return found
-
-
-def settled(b: Builder, tensor: Tensor) -> Tensor:
-    """A constant, if the tensor comes from a count and yet is the same for all, as a width is."""
-    found = _follow(b, tensor) if isinstance(tensor, Tensor) else None
-    return b.constant(found.values[0]) if found and found.is_fixed else tensor
 
 
 def least(b: Builder, length: Varying, bound: Tensor) -> Varying:

@@ -15,10 +15,9 @@ from codegen.frontend.onnx.counted.rows import (
     integers,
     least,
     new_length,
-    settled,
     stand_in,
-    varying_of,
 )
+from codegen.frontend.onnx.counted.sizes import settled, varying_of
 from codegen.frontend.onnx.lengths import Counted, Varying, uncountable
 from codegen.frontend.onnx.operators.elementwise import chosen
 from codegen.frontend.onnx.operators.moving import joined
