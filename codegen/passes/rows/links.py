@@ -89,7 +89,7 @@ class RowsRead(NamedTuple):
     rows: Rows
 
 
-class Piece(NamedTuple):
+class LayerPiece(NamedTuple):
     """Some rows of a layer's output, which one layer is to compute."""
 
     rows: Rows
@@ -128,7 +128,7 @@ class Link(ABC):
     def reads(self, rows: Rows) -> list[RowsRead]:
         """The operands of one piece."""
 
-    def layers(self, piece: Piece, numbering: Numbering) -> Iterator[Op]:
+    def layers(self, piece: LayerPiece, numbering: Numbering) -> Iterator[Op]:
         inputs = list(self.op.inputs)
         for source, operand in zip(self.sources, piece.operands, strict=False):
             assert source.position is not None
@@ -159,7 +159,7 @@ class Picked(Link):
     # Between the picks of neighbouring rows, away from the ends.
     stride: int = 1
     # Makes the layers that do what it does along the other axes, if that is anything.
-    rest: Callable[[Piece, Numbering], Iterator[Op]] | None = None
+    rest: Callable[[LayerPiece, Numbering], Iterator[Op]] | None = None
 
     @property
     def is_free(self) -> bool:  # type: ignore[override]
@@ -182,7 +182,7 @@ class Picked(Link):
     def reads(self, rows: Rows) -> list[RowsRead]:
         return [RowsRead(0, self.picks[rows])]
 
-    def layers(self, piece: Piece, numbering: Numbering) -> Iterator[Op]:
+    def layers(self, piece: LayerPiece, numbering: Numbering) -> Iterator[Op]:
         assert self.rest is not None
         return self.rest(piece, numbering)
 
@@ -222,7 +222,7 @@ class Slides(Link):
     def reads(self, rows: Rows) -> list[RowsRead]:
         return [RowsRead(0, self._window(rows)[0])]
 
-    def layers(self, piece: Piece, numbering: Numbering) -> Iterator[Op]:
+    def layers(self, piece: LayerPiece, numbering: Numbering) -> Iterator[Op]:
         (layer,) = super().layers(piece, numbering)
         yield self.with_axis(layer, self._window(piece.rows)[1])
 
@@ -278,7 +278,7 @@ class Regrouped(Link):
     def reads(self, rows: Rows) -> list[RowsRead]:
         return [RowsRead(0, np.add.outer(rows * self._size, np.arange(self._size)).reshape(-1))]
 
-    def layers(self, piece: Piece, numbering: Numbering) -> Iterator[Op]:
+    def layers(self, piece: LayerPiece, numbering: Numbering) -> Iterator[Op]:
         view = numbering.layer("RESHAPE", piece.operands, piece.output)
         yield replace(view, index=self.op.index, label=self.op.label)
 
@@ -301,7 +301,7 @@ class Totalled(Link):
         fresh = np.r_[:start, stop - self.shift : self.sources[0].track.rows]
         return [RowsRead(0, fresh), RowsRead(0, np.arange(start, start + self.shift))]
 
-    def layers(self, piece: Piece, numbering: Numbering) -> Iterator[Op]:
+    def layers(self, piece: LayerPiece, numbering: Numbering) -> Iterator[Op]:
         op, row = self.op, self.resting_row()
         sums = row.reshape(-1, op.output.count).sum(axis=0) * (len(self.steady) - self.shift)
         first = self.steady.start * row.size

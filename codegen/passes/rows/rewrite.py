@@ -18,7 +18,7 @@ from codegen.ops.moving.rows import (
 from codegen.ops.moving.views import SHIFT_IN, ShiftAttributes
 from codegen.passes.context import Context
 from codegen.passes.rows.demand import Demand, History
-from codegen.passes.rows.links import Link, Picked, Piece, Rows, Source, Track
+from codegen.passes.rows.links import LayerPiece, Link, Picked, Rows, Source, Track
 from codegen.passes.simplify.remove_dead_layers import without_dead_layers
 
 # Where each row of a tensor is: [row, way, (store, row of that store)]. A store is a tensor of the
@@ -96,7 +96,7 @@ class _Rewriter:
         for number, rows in enumerate(pieces):
             label = self._labeller.labelled(op, f"{op.label}_part").label if number else op.label
             operands = [self._operand(link, *read, label) for read in link.reads(rows)]
-            piece = Piece(rows, operands, self._like(output, track, len(rows)))
+            piece = LayerPiece(rows, operands, self._like(output, track, len(rows)))
             for layer in link.layers(piece, self._numbering):
                 if layer.label:
                     self._ops.append(replace(layer, label=label))

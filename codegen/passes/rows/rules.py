@@ -27,10 +27,10 @@ from codegen.ops.signal.spectra import IRFFT, SHORT_TIME, STFT, StftAttributes
 from codegen.passes.layout.reorder_axes import is_elementwise
 from codegen.passes.prepare.expand_layers import Numbering
 from codegen.passes.rows.links import (
+    LayerPiece,
     Link,
     Motion,
     Picked,
-    Piece,
     Regrouped,
     SameRows,
     Slides,
@@ -233,7 +233,7 @@ def _pad(entry: _Entry) -> Link | None:
         filler = Tensor(-1, "", op.output.dtype, row.shape, data=row)
         sources.append(Source(filler, Track(planes, 1)))
 
-    def other_axes(piece: Piece, numbering: Numbering) -> Iterator[Op]:
+    def other_axes(piece: LayerPiece, numbering: Numbering) -> Iterator[Op]:
         inputs = (*piece.operands, numbering.constant(margins), *op.inputs[2:])
         yield replace(op, inputs=inputs, outputs=(piece.output,))
 
@@ -250,7 +250,7 @@ def _slice(entry: _Entry) -> Link | None:
         return None
     own, sizes = ranges[axis], tuple(map(len, ranges))
 
-    def other_axes(piece: Piece, numbering: Numbering) -> Iterator[Op]:
+    def other_axes(piece: LayerPiece, numbering: Numbering) -> Iterator[Op]:
         taken = [*ranges[:axis], range(len(piece.rows)), *ranges[axis + 1 :]]
         bounds = np.array([(each[0], each[-1] + 1, each.step) for each in taken], np.int32)
         inputs = (*piece.operands, *(numbering.constant(column.copy()) for column in bounds.T))
