@@ -137,7 +137,7 @@ def test_lines_step_at_the_very_sums_where_the_reference_does(rounding):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("rounding", ["tflm", "onnx"])
-def test_planes_give_every_pair_of_operands_its_result(rounding):
+def test_affine_maps_give_every_pair_of_operands_its_result(rounding):
     a, b = int8(2**16, scale=0.0471, zero_point=-128), int8(2**16, scale=0.1093, zero_point=127)
     c = int8(2**16, scale=0.0312, zero_point=3)
     network = [

@@ -136,7 +136,7 @@ class Xtensa(AssemblyBuilder):
             self("mov", result, source)
 
     def reserve_vectors(self, count: int) -> Slot:
-        """Makes room for `count` times 16 bytes, aligned to 16, and returns the lowest word."""
+        """Makes room for `count` times 16 bytes, and returns the lowest word."""
         self._set_depth((-(-self._depth // 16) + count) * 16)
         return Slot(-self._depth)
 

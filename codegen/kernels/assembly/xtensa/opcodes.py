@@ -52,12 +52,12 @@ def _q(*bits: int) -> Field:
     return Field("q", bits)
 
 
-def _step(unit: int, *bits: int) -> Field:
+def _stride(unit: int, *bits: int) -> Field:
     return Field("", bits, unit, is_signed=True)
 
 
 _A4, _A8, _A12 = (Field("a", tuple(range(low, low + 4))) for low in (4, 8, 12))
-_STEP_BITS = (8, 9, 10, 11, 12, 13, 14)
+_STRIDE_BITS = (8, 9, 10, 11, 12, 13, 14)
 # A result, two sources, and the vectors that start at bits 4 and 12.
 _QZ, _QX, _QY, _Q4, _Q12 = _q(15, 20, 21), _q(8, 9, 10), _q(11, 12, 14), _q(4, 5, 6), _q(12, 13, 14)
 
@@ -76,22 +76,22 @@ _FORMATS: dict[tuple[Field, ...], dict[str, int]] = {
     (): {"ee.zero.accx": 0x250804, "ee.zero.qacc": 0x250844},
     (_A12,): {"rur.accx_0": 0xE30000},
     (_QZ,): {"ee.zero.q": 0xCD7FA4},
-    (_QZ, _A4, _step(16, *_STEP_BITS, 22)): {
+    (_QZ, _A4, _stride(16, *_STRIDE_BITS, 22)): {
         "ee.vld.128.ip": 0x830004,
         "ee.vst.128.ip": 0x8A0004,
         "ee.ld.128.usar.ip": 0x810004,
     },
-    (_QZ, _A4, _step(8, *_STEP_BITS, 22)): {
+    (_QZ, _A4, _stride(8, *_STRIDE_BITS, 22)): {
         "ee.vld.l.64.ip": 0x890004,
         "ee.vld.h.64.ip": 0x880004,
         "ee.vst.l.64.ip": 0x840004,
         "ee.vst.h.64.ip": 0x8B0004,
     },
-    (_A4, _step(16, *_STEP_BITS, 22)): {
+    (_A4, _stride(16, *_STRIDE_BITS, 22)): {
         "ee.st.qacc_l.l.128.ip": 0x0C0004,
         "ee.st.qacc_h.l.128.ip": 0x0D0004,
     },
-    (_A4, _step(4, *_STEP_BITS, 22)): {
+    (_A4, _stride(4, *_STRIDE_BITS, 22)): {
         "ee.st.qacc_l.h.32.ip": 0x1D0004,
         "ee.st.qacc_h.h.32.ip": 0x120004,
     },
@@ -122,7 +122,7 @@ _FORMATS: dict[tuple[Field, ...], dict[str, int]] = {
         "ee.vmulas.s16.qacc": 0x1A2084,
     },
     (_QX, _QY, Field("", _QZ.bits)): {"ee.vsmulas.s16.qacc": 0x8E20C4},
-    (_q(19, 24, 25), _A4, _step(16, 8, 9, 10, 11, 26, 27), _q(14, 15, 0), _q(23, 12, 13)): {
+    (_q(19, 24, 25), _A4, _stride(16, 8, 9, 10, 11, 26, 27), _q(14, 15, 0), _q(23, 12, 13)): {
         "ee.vmulas.s8.accx.ld.ip": 0xF002000E,
         "ee.vmulas.s8.qacc.ld.ip": 0xF003000E,
         "ee.vmulas.s16.qacc.ld.ip": 0xF001000E,

@@ -122,6 +122,13 @@ class Pie(Xtensa):
                 self(f"s{8 * unit}i", spare, pointer, offset)
                 offset += unit
 
+    def point_at_vectors(self, pointer: Register, room: Slot) -> None:
+        """At the first aligned vector of `room`, which must have one to spare. The ABI keeps the
+        stack aligned, but clang does not after an array of variable length."""
+        self("addi", pointer, Slot(room.position + VECTOR_BYTES - 1))
+        self("srli", pointer, pointer, 4)
+        self("slli", pointer, pointer, 4)
+
     def spread(self, vector: Register, value: int, size: int, slot: Slot, spare: Register) -> None:
         """Gives every lane of `size` bytes this value. It overwrites the slot."""
         self.constant(spare, value)

@@ -20,7 +20,7 @@ from codegen.kernels.requantise.epilogue import Bound, Epilogue, Rescale, Roundi
 _SCALE = ("multiplier", "offset", "shift")
 
 
-class Scaling(NamedTuple):
+class ScalarFinish(NamedTuple):
     """What the code that requantises depends on."""
 
     epilogue: Epilogue
@@ -28,7 +28,7 @@ class Scaling(NamedTuple):
     quadruples: bool
 
     @classmethod
-    def of(cls, channels: Channels) -> "Scaling":
+    def of(cls, channels: Channels) -> "ScalarFinish":
         epilogue, rescale = channels.epilogue, channels.epilogue.rescale
         if not rescale or rescale.rounding is RoundingMode.TO_EVEN:
             return cls(epilogue, False)
@@ -54,7 +54,7 @@ class Scaling(NamedTuple):
 
     @property
     def held(self) -> tuple[str, ...]:
-        """The numbers that a `Requantiser` needs a register for. The shift is in SAR."""
+        """The numbers that a `ScalarRequantiser` needs a register for. The shift is in SAR."""
         shared = _SCALE[:2] if self.epilogue.shared else ()
         return (*(name for name in self.words if name != "shift"), *shared)
 
@@ -66,27 +66,27 @@ class Scaling(NamedTuple):
         if name == ("gain" if self.epilogue.has("amplify") else "bias"):
             return 4 * value
         if name == "offset":
-            return 2 * value + (rescale.rounding is not RoundingMode.ONCE)
+            return 2 * value + int(rescale.rounding is not RoundingMode.ONCE)
         return value + 1 if name == "shift" else value
 
 
 def channel_words(channels: Channels) -> Array:
-    """[channel, word] as int32, in the order of `Scaling.words`."""
-    scaling, columns = Scaling.of(channels), (channels.bias, *channels.scales.T)
+    """[channel, word] as int32, in the order of `ScalarFinish.words`."""
+    scaling, columns = ScalarFinish.of(channels), (channels.bias, *channels.scales.T)
     pairs = zip(scaling.words, columns, strict=True)
     return np.column_stack([scaling.encoded(*pair) for pair in pairs]).astype(np.int32)
 
 
 @dataclass(frozen=True)
-class Requantiser:
+class ScalarRequantiser:
     """Call `begin` once, then `load_channel` for each channel, and `apply` to each of its sums.
 
     It keeps the shift in SAR, which nothing else may set in between.
     """
 
     asm: Xtensa
-    scaling: Scaling
-    # One for each of `Scaling.held`. Any for "low" and "high" save an instruction in each clamp.
+    scaling: ScalarFinish
+    # One for each name in `held`. Any for "low" and "high" save an instruction in each clamp.
     registers: Mapping[str, Register]
     # Overwritten by every method.
     spare: Register

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from codegen.kernels.assembly.records import Instruction, Register
 from codegen.kernels.assembly.xtensa.builder import ASSEMBLY, Xtensa
 from codegen.kernels.assembly.xtensa.operands import M
-from codegen.kernels.assembly.xtensa.requantise import Requantiser, Scaling
+from codegen.kernels.assembly.xtensa.requantise import ScalarFinish, ScalarRequantiser
 
 NEEDS = ("mac16/chip", ASSEMBLY)
 # LDINC moves its pointer on by a word first, and then loads.
@@ -40,21 +40,21 @@ class Chain(NamedTuple):
 
 
 def requantiser_for(
-    asm: Xtensa, scaling: Scaling, spare: Register, free: Iterator[Register]
-) -> Requantiser:
+    asm: Xtensa, scaling: ScalarFinish, spare: Register, free: Iterator[Register]
+) -> ScalarRequantiser:
     """It takes the registers that it needs from `free`."""
     registers = {name: next(free) for name in scaling.held}
     for name, register in registers.items():
         asm.role("the accumulator's first value" if name == "bias" else f"the {name}", register)
-    return Requantiser(asm, scaling, registers, spare)
+    return ScalarRequantiser(asm, scaling, registers, spare)
 
 
-def with_bounds(requantiser: Requantiser, free: Iterator[Register]) -> Requantiser:
+def with_bounds(requantiser: ScalarRequantiser, free: Iterator[Register]) -> ScalarRequantiser:
     """With as many of the activation's bounds in registers as `free` has room for."""
     bounds = dict(zip(requantiser.ends, free, strict=False))
     requantiser.asm.role("the bounds of an output", *bounds.values())
     registers = {**requantiser.registers, **bounds}
-    return Requantiser(requantiser.asm, requantiser.scaling, registers, requantiser.spare)
+    return ScalarRequantiser(requantiser.asm, requantiser.scaling, registers, requantiser.spare)
 
 
 def stepper(
@@ -69,7 +69,7 @@ def stepper(
 
 
 def store_output(
-    requantiser: Requantiser,
+    requantiser: ScalarRequantiser,
     total: Register,
     raised_bits: int,
     to: Register,

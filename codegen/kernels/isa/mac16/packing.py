@@ -10,7 +10,7 @@ import numpy as np
 
 from codegen.ir import Array, DType, Op
 from codegen.ir.geometry import Window
-from codegen.kernels.assembly.xtensa.requantise import Scaling, channel_words
+from codegen.kernels.assembly.xtensa.requantise import ScalarFinish, channel_words
 from codegen.kernels.nests.microkernel import Blocks, Movers, Packing
 from codegen.kernels.nests.strips import lying
 from codegen.kernels.nests.windows import channel_blocks, window_of
@@ -34,7 +34,7 @@ _TOP_BYTE_PAYS_FROM = 24
 class Mac16Product:
     # Inputs in a sum, padded to whole rounds.
     length: int
-    scaling: Scaling
+    scaling: ScalarFinish
     # What is taken off each stored byte to give a weight. If None, the bytes are signed, and each
     # is widened as 256 times itself.
     weight_zero: int | None
@@ -49,7 +49,7 @@ class Mac16Product:
 class Mac16Vector:
     # Inputs in a sum, before they are padded to whole rounds.
     inputs: int
-    scaling: Scaling
+    scaling: ScalarFinish
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Mac16Sliding:
     rows: int
     taps: int
     stride: int
-    scaling: Scaling
+    scaling: ScalarFinish
 
     @property
     def words(self) -> int:
@@ -109,7 +109,7 @@ def _biases(op: Op, channels: Channels) -> Array:
 
 
 def _numbers(channels: Channels, starts: Array) -> Array:
-    """Each channel's words for a `Requantiser`, with the accumulator's first value as the bias."""
+    """The words of a `ScalarRequantiser`, with the accumulator's first value as the bias."""
     return np.column_stack([starts, channel_words(channels)[:, 1:]]).astype(np.uint32)
 
 
@@ -123,7 +123,7 @@ def product_tile(op: Op) -> Mac16Product:
     zero: int | None = op.input(1).zero_point if op.input(0).dtype is DType.UINT8 else OFFSET
     if length >= _TOP_BYTE_PAYS_FROM and has_small_sums(op):
         zero = None
-    return Mac16Product(length, Scaling.of(channels), zero)
+    return Mac16Product(length, ScalarFinish.of(channels), zero)
 
 
 def pack_product(op: Op) -> Packing:
@@ -142,7 +142,7 @@ def pack_product(op: Op) -> Packing:
 
 def vector_tile(op: Op) -> Mac16Vector:
     channels = channels_of(op)
-    return Mac16Vector(channels.filters.shape[1], Scaling.of(channels))
+    return Mac16Vector(channels.filters.shape[1], ScalarFinish.of(channels))
 
 
 def pack_vector(op: Op) -> Packing:
@@ -176,7 +176,7 @@ def sliding_pixels(window: Window) -> int:
 def sliding_tile(op: Op) -> Mac16Sliding:
     window = lying(window_of(op))
     shape = window.rows.kernel, window.columns.kernel, window.columns.stride
-    return Mac16Sliding(*shape, Scaling.of(channels_of(op)))
+    return Mac16Sliding(*shape, ScalarFinish.of(channels_of(op)))
 
 
 def pack_planes(op: Op) -> Packing:

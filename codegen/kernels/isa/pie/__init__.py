@@ -7,8 +7,8 @@ from codegen.ir import Op
 from codegen.kernels.assembly.xtensa.pie import VECTOR_BYTES
 from codegen.kernels.instruction_set import Guard, InstructionSet
 from codegen.kernels.isa.pie import packing, speeds
+from codegen.kernels.isa.pie.affine import affine_of
 from codegen.kernels.isa.pie.lines import Placing, lines_of
-from codegen.kernels.isa.pie.planes import plane_of
 from codegen.kernels.isa.pie.routines import POOL_LANES, ROUTINES
 from codegen.kernels.nests import pools
 from codegen.kernels.nests.broadcast import binary, both_move
@@ -61,10 +61,10 @@ _BY_ROWS = (
 )
 
 
-def _has_plane(op: Op) -> bool:
+def _is_affine(op: Op) -> bool:
     scales, zero_point = scaling(op), op.output.zero_point
     key = speeds.SYMBOLS[op.kind], scales.terms, scales.multiplier, op.rounding, zero_point
-    return plane_of(*key, output_clamp(op)) is not None
+    return affine_of(*key, output_clamp(op)) is not None
 
 
 def _product(by_rows: bool) -> Microkernel:
@@ -121,7 +121,7 @@ def microkernels(_: Core) -> Iterator[Microkernel]:
         )
     rules = (
         Rule("two operands that both vary along the last axis", both_move),
-        Rule("results that one plane gives exactly", _has_plane),
+        Rule("results that one affine map gives exactly", _is_affine),
     )
     yield Microkernel(binary, "pie", "pie/binary_run", Speed(), rules, speed_on=speeds.of_binary)
 

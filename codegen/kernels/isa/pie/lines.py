@@ -1,7 +1,7 @@
 """Requantisation as straight lines, which the vector unit can work out exactly.
 
 It multiplies only 16 bits by 16, so a line's numbers are stored as *limbs*: signed digits in base
-2^16. Stage n of the long multiplication adds the products that are worth 2^(16 n), and then shifts
+2^16. Place n of the long multiplication adds the products that are worth 2^(16 n), and then shifts
 the sums down by a limb. A line is used only if it steps at the very sums where the true output
 does, which is checked here for every step of every channel.
 """
@@ -29,11 +29,11 @@ _MOST_BITS = 58
 class LineShape(NamedTuple):
     """What the code depends on."""
 
-    # Of each slope. There is one more stage than this.
+    # Of each slope. There is one more place than this.
     limbs: int
-    # Of the last stage.
+    # Of the last place.
     shift: int
-    # The stages at which some channel's intercept has a limb.
+    # The places at which some channel's intercept has a limb.
     intercepts: tuple[int, ...]
     # Whether the line is higher for sums from 0 on, as ties that go away from zero make it.
     bends: bool
@@ -43,7 +43,7 @@ class Lines(NamedTuple):
     shape: LineShape
     # [channel], as int32: the bend applies to words greater than this.
     knees: Array
-    # [channel, limb], as int16, in the order in which the stages take them.
+    # [channel, limb], as int16, in the order in which the places take them.
     limbs: Array
 
 
@@ -82,7 +82,7 @@ def lines_of(op: Op, placings: tuple[Placing, ...]) -> Lines | None:
 def _fitted(
     sums: Sums, stairs: Callable[[int], Stairs], placings: tuple[Placing, ...], limbs: int, low: int
 ) -> Lines | None:
-    """With intercepts that have no limb below stage `low`."""
+    """With intercepts that have no limb below place `low`."""
     shifts = [int(sums.shifts[c]) for c, (first, last) in enumerate(sums.ends) if first < last]
     bits = min(LIMB * limbs - 1 - max(shifts, default=-1), _MOST_BITS)
     if bits < LIMB * limbs:
@@ -112,12 +112,12 @@ def _fitted(
         if not fit_int16(rows[-1]):
             return None
     table = np.array(rows, np.int16)
-    stages = tuple(stage for stage in range(limbs + 1) if table[:, limbs + stage].any())
-    shape = LineShape(limbs, bits - LIMB * limbs, stages, bool(table[:, -1].any()))
+    places = tuple(place for place in range(limbs + 1) if table[:, limbs + place].any())
+    shape = LineShape(limbs, bits - LIMB * limbs, places, bool(table[:, -1].any()))
     order: list[int] = []
-    for stage in range(limbs + 1):
-        order += [stage] * (stage < limbs) + [limbs + stage] * (stage in stages)
-        order += [-1] * (shape.bends and stage == limbs - 1)
+    for place in range(limbs + 1):
+        order += [place] * (place < limbs) + [limbs + place] * (place in places)
+        order += [-1] * (shape.bends and place == limbs - 1)
     return Lines(shape, np.array(knees, np.int32), table[:, order])
 
 

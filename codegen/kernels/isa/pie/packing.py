@@ -7,7 +7,7 @@ import numpy as np
 
 from codegen.ir import Array, DType, Op
 from codegen.kernels.assembly.xtensa.pie import VECTOR_BYTES
-from codegen.kernels.assembly.xtensa.requantise import Scaling, channel_words
+from codegen.kernels.assembly.xtensa.requantise import ScalarFinish, channel_words
 from codegen.kernels.isa.pie.lines import SIGN, LineShape, Placing, lines_of
 from codegen.kernels.nests.microkernel import Blocks, Movers, Packing
 from codegen.kernels.nests.windows import as_one_group, channel_blocks, depth_multiplier, window_of
@@ -27,10 +27,10 @@ QACC_BITS = 20
 IN_QACC = (*(Placing(2 ** (QACC_BITS - 1), 16**n) for n in range(3)), Placing(0, 16**3))
 IN_WORDS = (Placing(),)
 
-Finish = LineShape | Scaling
+Finish = LineShape | ScalarFinish
 
 
-class Piece(NamedTuple):
+class WindowPart(NamedTuple):
     """Up to a vector of one run of a window, in values."""
 
     run: int
@@ -39,14 +39,14 @@ class Piece(NamedTuple):
 
 
 class Chunks(NamedTuple):
-    """A window's pieces, in the groups that are held in registers together."""
+    """A window's parts, in the groups that are held in registers together."""
 
     # Those of a loop's first iteration. Each later one is `runs` runs and `values` values further.
-    looped: list[list[Piece]]
+    looped: list[list[WindowPart]]
     times: int
     runs: int
     values: int
-    rest: list[list[Piece]]
+    rest: list[list[WindowPart]]
 
 
 class ProductTile(NamedTuple):
@@ -58,29 +58,29 @@ class ProductTile(NamedTuple):
     finish: Finish
 
     @property
-    def pieces(self) -> list[Piece]:
+    def parts(self) -> list[WindowPart]:
         starts = range(0, self.run, VECTOR_BYTES)
         sizes = [(start, min(self.run - start, VECTOR_BYTES)) for start in starts]
-        return [Piece(run, *own) for run in range(self.runs) for own in sizes]
+        return [WindowPart(run, *own) for run in range(self.runs) for own in sizes]
 
     @property
     def chunks(self) -> Chunks:
-        pieces = self.pieces
-        in_run = len(pieces) // self.runs
-        if len(pieces) <= _MOST_UNROLLED:
-            return Chunks([], 0, 0, 0, _held_together(pieces))
+        parts = self.parts
+        in_run = len(parts) // self.runs
+        if len(parts) <= _MOST_UNROLLED:
+            return Chunks([], 0, 0, 0, _held_together(parts))
         if self.runs == 1:
             runs, values, period = 0, _HELD * VECTOR_BYTES, _HELD
             times = self.run // values
         else:
             runs, values = max(_HELD // in_run, 1), 0
             period, times = runs * in_run, self.runs // runs
-        rest = _held_together(pieces[times * period :])
-        return Chunks(_held_together(pieces[:period]), times, runs, values, rest)
+        rest = _held_together(parts[times * period :])
+        return Chunks(_held_together(parts[:period]), times, runs, values, rest)
 
 
-def _held_together(pieces: list[Piece]) -> list[list[Piece]]:
-    return [pieces[first : first + _HELD] for first in range(0, len(pieces), _HELD)]
+def _held_together(parts: list[WindowPart]) -> list[list[WindowPart]]:
+    return [parts[first : first + _HELD] for first in range(0, len(parts), _HELD)]
 
 
 class LanesTile(NamedTuple):
@@ -108,7 +108,7 @@ class _Finishing:
                 shared = [np.array(masks, np.uint32), np.array(signs, np.uint32), *shared]
         else:
             channels, is_wide = channels_of(op), op.output.dtype is DType.INT16
-            scaling = self.finish = Scaling.of(channels)
+            scaling = self.finish = ScalarFinish.of(channels)
             self.filters, self._words = channels.filters, channel_words(channels).astype(np.int64)
             # An int16 is multiplied as two signed bytes, which takes 128 off the low one.
             self._words[:, 0] += scaling.encoded("bias", 128 * is_wide * self.filters.sum(axis=1))
@@ -135,7 +135,7 @@ def _joined(parts: Sequence[Array]) -> Array:
 
 
 def pack_product(op: Op, by_rows: bool) -> Packing:
-    """A block has its weights as [chunk, channel, piece], and then its channels' constants.
+    """A block has its weights as [chunk, channel, part], and then its channels' constants.
 
     `by_rows` makes a run of each of the window's rows, so that it can be read where it lies. A row
     has the inputs of all groups, and those of the other groups get weights of 0.

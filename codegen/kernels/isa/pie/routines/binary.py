@@ -1,14 +1,13 @@
-"""ADD, SUB and MUL of int8 values, 8 at a time, by the arithmetic of a `Plane`."""
+"""ADD, SUB and MUL of int8 values, 8 at a time, by the arithmetic of an `Affine`."""
 
 from codegen.ir import DType, Rounding
-from codegen.kernels.assembly.builder import Slot
 from codegen.kernels.assembly.listing import Routine
 from codegen.kernels.assembly.records import Register
 from codegen.kernels.assembly.xtensa.operands import A, Q
 from codegen.kernels.assembly.xtensa.pie import Pie
+from codegen.kernels.isa.pie.affine import Affine, affine_of
 from codegen.kernels.isa.pie.lines import LIMB
 from codegen.kernels.isa.pie.packing import LANES
-from codegen.kernels.isa.pie.planes import Plane, plane_of
 from codegen.kernels.isa.pie.routines.common import NEEDS
 from codegen.kernels.isa.pie.routines.copying import move_bytes
 from codegen.ops.arithmetic.activation import Clamp
@@ -34,49 +33,48 @@ def binary_run(
     **_: object,
 ) -> Routine:
     """A `BinaryRun` in which both operands move."""
-    asm, terms, (_, zero_point, clamp) = Pie(), (sides[0][1], sides[1][1]), output
-    plane = plane_of(symbol, terms, multiplier, rounding, zero_point, clamp)
-    assert plane and clamp.low is not None and clamp.high is not None
-    numbers = [*plane.limbs, *(-term.zero_point for term in terms if symbol == "*")]
+    asm, terms, (zero_point, clamp) = Pie(), (sides[0][1], sides[1][1]), output[1:]
+    affine = affine_of(symbol, terms, multiplier, rounding, zero_point, clamp)
+    assert affine and clamp.low is not None and clamp.high is not None
+    numbers = [*affine.limbs, *(-term.zero_point for term in terms if symbol == "*")]
     asm.role("the limbs of the slopes and the intercept, and any zero points", _NUMBERS)
     for word in range(len(numbers) // 2):
         asm.constant(_SPARE, numbers[2 * word] % 2**LIMB + (numbers[2 * word + 1] << LIMB))
         asm("ee.movi.32.q", _NUMBERS, _SPARE, word)
     slot = asm.reserve("value")["value"]
-    for vector, value in ((_UNIT, plane.unit), (_LOW, clamp.low), (_HIGH, clamp.high)):
+    for vector, value in ((_UNIT, affine.unit), (_LOW, clamp.low), (_HIGH, clamp.high)):
         asm.spread(vector, int(value), 2, slot, _SPARE)
-    if plane.bend:
+    if affine.bend:
         # No vector is free for these two, so the loop loads them from the stack.
-        for pointer, value in ((_KNEE, plane.knee), (_BEND, -plane.bend)):
+        for pointer, value in ((_KNEE, affine.knee), (_BEND, -affine.bend)):
             asm.constant(_SPARE, value)
             asm("addi", pointer, asm.push(value=_SPARE)["value"])
-    for register, bits in ((_NO_SHIFT, 0), (_LIMB, LIMB), (_LAST_SHIFT, plane.bits - LIMB)):
+    for register, bits in ((_NO_SHIFT, 0), (_LIMB, LIMB), (_LAST_SHIFT, affine.bits - LIMB)):
         asm("movi", register, bits)
     asm("srli", _TURNS, _COUNT, 3)
     with asm.counted_loop(EACH_VECTOR, _TURNS, may_be_zero=True):
-        _compute(asm, plane, symbol, [min(own, LANES) for own in alignments])
+        _compute(asm, affine, symbol, [min(own, LANES) for own in alignments])
     if rest:
-        _last_values(asm, plane, symbol)
+        _last_values(asm, affine, symbol)
     parameters = "const int8_t *a, const int8_t *b, int8_t *out, int count"
     return Routine(f"out = a {symbol} b, requantised.", parameters, asm.finish(), NEEDS)
 
 
-def _last_values(asm: Pie, plane: Plane, symbol: str) -> None:
+def _last_values(asm: Pie, affine: Affine, symbol: str) -> None:
     asm.comment("The last values pass through the stack, so that no access goes past their end.")
-    first = asm.reserve_vectors(1)
+    asm.point_at_vectors(_FROM, asm.reserve_vectors(2))
     asm("extui", _COUNT, _COUNT, 0, 3)
-    for pointer, slot in ((_A, first), (_B, Slot(first.position + LANES))):
-        asm("addi", _TO, slot)
+    for pointer, offset in ((_A, 0), (_B, LANES)):
+        asm.add_constant(_TO, _FROM, offset)
         move_bytes(asm, _TO, pointer, _COUNT, _SPARE)
-        asm("addi", pointer, slot)
+        asm.add_constant(pointer, _FROM, offset)
     asm("mov", _TO, _OUT)
-    asm("addi", _OUT, first)
-    _compute(asm, plane, symbol, [LANES] * 3)
-    asm("addi", _FROM, first)
+    asm("mov", _OUT, _FROM)
+    _compute(asm, affine, symbol, [LANES] * 3)
     move_bytes(asm, _TO, _FROM, _COUNT, _SPARE)
 
 
-def _compute(asm: Pie, plane: Plane, symbol: str, alignments: list[int]) -> None:
+def _compute(asm: Pie, affine: Affine, symbol: str, alignments: list[int]) -> None:
     u, v, spare = _FIRST, _SECOND, _THIRD
 
     def add_product(values: Register, number: int) -> None:
@@ -97,19 +95,19 @@ def _compute(asm: Pie, plane: Plane, symbol: str, alignments: list[int]) -> None
         asm("ee.zero.qacc")
         add_product(v, 6)
         asm("ee.srcmb.s16.qacc", v, _NO_SHIFT, 0)
-    if plane.bend:
+    if affine.bend:
         asm("ee.vldbc.16", _ZERO, _KNEE)
         asm("ee.vadds.s16", spare, u, v)
         asm("ee.vcmp.gt.s16", spare, spare, _ZERO)
     asm("ee.zero.qacc")
-    for stage, shift in enumerate((_LIMB, _LAST_SHIFT)):
-        if stage and plane.bend:
+    for place, shift in enumerate((_LIMB, _LAST_SHIFT)):
+        if place and affine.bend:
             asm("ee.vldbc.16", _ZERO, _BEND)
         for index, values in enumerate((u, v, _UNIT)):
-            add_product(values, 2 * index + stage)
-        if stage and plane.bend:
+            add_product(values, 2 * index + place)
+        if place and affine.bend:
             asm("ee.vmulas.s16.qacc", spare, _ZERO)
-        asm("ee.srcmb.s16.qacc", u if stage else _ZERO, shift, 0)
+        asm("ee.srcmb.s16.qacc", u if place else _ZERO, shift, 0)
     asm("ee.vmax.s16", u, u, _LOW)
     asm("ee.vmin.s16", u, u, _HIGH)
     asm("ee.vunzip.8", u, v)

@@ -27,16 +27,16 @@ def tile_parameters(source: str, dtype: DType, count: str = "") -> str:
 
 
 @contextmanager
-def each_block(asm: Pie, frame: Frame, width: int, steps: tuple[int, int]) -> Iterator[None]:
+def each_block(asm: Pie, frame: Frame, width: int, strides: tuple[int, int]) -> Iterator[None]:
     """While `width` channels or more are left. The body must move the weights on by a block.
-    `steps` are the bytes by which the input and the output move."""
+    `strides` are the bytes by which the input and the output move."""
     with asm.loop("Each block of channels.", "bgei", SPARE, width):
         yield
         for name, register in (("source", IN), ("out", OUT), ("channels", SPARE)):
             asm("l32i", register, frame[name])
-        for name, register, step in zip(("source", "out"), (IN, OUT), steps, strict=True):
-            if step:
-                asm("addi", register, register, step)
+        for name, register, stride in zip(("source", "out"), (IN, OUT), strides, strict=True):
+            if stride:
+                asm("addi", register, register, stride)
                 asm("s32i", register, frame[name])
         asm("addi", SPARE, SPARE, -width)
         asm("s32i", SPARE, frame["channels"])
@@ -55,11 +55,11 @@ class SpilledSums:
     """QACC's 16 sums, on the stack. Each half has 20 bytes, with no gaps between its sums."""
 
     def __init__(self, asm: Pie) -> None:
-        self._asm, self._slot = asm, asm.reserve_vectors(4)
+        self._asm, self._slot = asm, asm.reserve_vectors(5)
 
     def begin(self) -> None:
         """Sets a8 and a9, which the other methods need."""
-        self._asm("addi", A8, self._slot)
+        self._asm.point_at_vectors(A8, self._slot)
         self._asm("addi", A9, A8, 2)
 
     def store(self, halves: int) -> None:

@@ -17,7 +17,7 @@ from codegen.kernels.assembly.records import Register
 from codegen.kernels.assembly.xtensa.operands import A, Q
 from codegen.kernels.assembly.xtensa.pie import VECTOR_BYTES, Pie
 from codegen.kernels.isa.pie.lines import LineShape
-from codegen.kernels.isa.pie.packing import LANES, Piece, ProductTile
+from codegen.kernels.isa.pie.packing import LANES, ProductTile, WindowPart
 from codegen.kernels.isa.pie.routines import common
 from codegen.kernels.isa.pie.routines.common import IN, OUT, PIXELS, SHARED, SPARE, WEIGHTS, WORDS
 from codegen.kernels.isa.pie.routines.requantise import by_lines, one_by_one, set_shifts
@@ -86,7 +86,7 @@ class _Window:
     def add_up(self) -> int:
         """Moves the weights past the filters, and returns their bytes."""
         asm, sums, chunks = self._asm, self._sums, self._tile.chunks
-        filter_bytes = len(sums) * len(self._tile.pieces) * VECTOR_BYTES
+        filter_bytes = len(sums) * len(self._tile.parts) * VECTOR_BYTES
         if self._tile.dtype is DType.INT16:
             self._add_chunks(partial(self._fetch_halves, is_high=True), is_first=True)
             for total in sums:
@@ -106,19 +106,19 @@ class _Window:
             asm("sub", sums[c], sums[c], sums[c - 1])
         return filter_bytes
 
-    def _add_chunks(self, fetch: Callable[[list[Piece]], None], is_first: bool) -> None:
+    def _add_chunks(self, fetch: Callable[[list[WindowPart]], None], is_first: bool) -> None:
         asm, sums, chunks = self._asm, self._sums, self._tile.chunks
         adding = [SPARE] * len(sums), [partial(asm, "add", own, own, SPARE) for own in sums]
         if chunks.times:
             for total in sums if is_first else ():
                 asm("movi", total, 0)
-            step = self._offset(Piece(chunks.runs, chunks.values, 0))
+            stride = self._offset(WindowPart(chunks.runs, chunks.values, 0))
             with asm.counted_loop("Each part of the window.", _CHUNKS, chunks.times):
                 for chunk in chunks.looped:
                     fetch(chunk)
                     self._multiply(len(chunk), *adding)
-                asm.move(IN, step)
-            asm.move(IN, -step * chunks.times)
+                asm.move(IN, stride)
+            asm.move(IN, -stride * chunks.times)
         for index, chunk in enumerate(chunks.rest):
             fetch(chunk)
             starts = is_first and not chunks.times and not index
@@ -142,23 +142,23 @@ class _Window:
         if pending := later[-1]:
             pending()
 
-    def _offset(self, piece: Piece) -> int:
-        return piece.run * self._run_bytes + piece.start * self._tile.dtype.size
+    def _offset(self, part: WindowPart) -> int:
+        return part.run * self._run_bytes + part.start * self._tile.dtype.size
 
-    def _fetch(self, chunk: list[Piece]) -> None:
+    def _fetch(self, chunk: list[WindowPart]) -> None:
         for _, run in groupby(zip(chunk, Q, strict=False), lambda pair: pair[0].run):
-            pieces, vectors = zip(*run, strict=True)
-            offset, size = self._offset(pieces[0]), sum(piece.size for piece in pieces)
+            parts, vectors = zip(*run, strict=True)
+            offset, size = self._offset(parts[0]), sum(part.size for part in parts)
             self._asm.move(IN, offset)
-            self._asm.fetch(vectors, IN, size, self._alignment, Q[6 + pieces[0].run % 2])
+            self._asm.fetch(vectors, IN, size, self._alignment, Q[6 + parts[0].run % 2])
             self._asm.move(IN, -offset)
 
-    def _fetch_halves(self, chunk: list[Piece], is_high: bool) -> None:
+    def _fetch_halves(self, chunk: list[WindowPart], is_high: bool) -> None:
         asm = self._asm
-        for piece, vector in zip(chunk, Q, strict=False):
-            asm.move(IN, self._offset(piece))
-            common.fetch_half(asm, vector, IN, piece.size, self._alignment, is_high)
-            asm.move(IN, -self._offset(piece))
+        for part, vector in zip(chunk, Q, strict=False):
+            asm.move(IN, self._offset(part))
+            common.fetch_half(asm, vector, IN, part.size, self._alignment, is_high)
+            asm.move(IN, -self._offset(part))
         if not is_high:
             asm("l32i", SPARE, self._shared)
             asm.load(Q[7], SPARE)

@@ -38,9 +38,11 @@ def depthwise_tile(
     frame = asm.push(source=IN, out=OUT, channels=SPARE, pixels=PIXELS)
     pixel = _Pixel(asm, tile, geometry, alignments)
     for width in tile.widths:
-        steps = VECTOR_BYTES * size // tile.multiplier, VECTOR_BYTES * size
+        strides = VECTOR_BYTES * size // tile.multiplier, VECTOR_BYTES * size
         with (
-            common.each_block(asm, frame, width, steps) if width == VECTOR_BYTES else nullcontext()
+            common.each_block(asm, frame, width, strides)
+            if width == VECTOR_BYTES
+            else nullcontext()
         ):
             if not geometry:
                 pixel.compute(width)
@@ -72,8 +74,8 @@ class _Pixel:
         self._asm, self._tile, self._geometry = asm, tile, geometry
         self._in_alignment, self._out_alignment = alignments
         if VECTOR_BYTES in tile.widths:
-            step = VECTOR_BYTES * tile.dtype.size // tile.multiplier
-            self._in_alignment = math.gcd(self._in_alignment, step)
+            stride = VECTOR_BYTES * tile.dtype.size // tile.multiplier
+            self._in_alignment = math.gcd(self._in_alignment, stride)
         self._spilled = common.SpilledSums(asm)
         if isinstance(tile.finish, LineShape):
             self._spilled.begin()

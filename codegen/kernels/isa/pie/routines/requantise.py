@@ -6,7 +6,7 @@ from codegen.kernels.assembly.builder import Slot
 from codegen.kernels.assembly.records import Register
 from codegen.kernels.assembly.xtensa.operands import A8, A9, A10, A14, A15, A, Q
 from codegen.kernels.assembly.xtensa.pie import VECTOR_BYTES, Pie
-from codegen.kernels.assembly.xtensa.requantise import Requantiser, Scaling
+from codegen.kernels.assembly.xtensa.requantise import ScalarFinish, ScalarRequantiser
 from codegen.kernels.isa.pie.lines import LIMB, LineShape
 from codegen.kernels.isa.pie.routines.common import OUT, SHARED, SPARE, WEIGHTS, WORDS
 
@@ -51,16 +51,16 @@ def by_lines(asm: Pie, shape: LineShape, count: int, alignment: int, is_masked: 
     asm("ee.vunzip.16", low, high)
     asm("ee.xorq", low, low, sign)
     asm("ee.zero.qacc")
-    for stage in range(shape.limbs + 1):
-        is_last = stage == shape.limbs
-        if stage:
+    for place in range(shape.limbs + 1):
+        is_last = place == shape.limbs
+        if place:
             add_product(high, slope)
         if not is_last:
-            slope = constant() if stage else slope
+            slope = constant() if place else slope
             add_product(low, slope, is_last_use=False)
-        if stage in shape.intercepts:
+        if place in shape.intercepts:
             add_product(sign, constant())
-        if shape.bends and stage == shape.limbs - 1:
+        if shape.bends and place == shape.limbs - 1:
             add_product(is_bent, constant())
             free.append(is_bent)
         asm("ee.srcmb.s16.qacc", low if is_last else free[-1], _SHIFTS[is_last], 0)
@@ -72,11 +72,11 @@ def by_lines(asm: Pie, shape: LineShape, count: int, alignment: int, is_masked: 
     return taken[WEIGHTS]
 
 
-def one_by_one(asm: Pie, scaling: Scaling, sums: Slot, count: int) -> int:
+def one_by_one(asm: Pie, scaling: ScalarFinish, sums: Slot, count: int) -> int:
     """As `by_lines`, for sums on the stack. It overwrites a8 to a15."""
     source, total, spare = A8, A9, A10
     held = dict(zip((*scaling.held, "low", "high"), A[11:], strict=False))
-    requantiser = Requantiser(asm, scaling, held, spare)
+    requantiser = ScalarRequantiser(asm, scaling, held, spare)
     size, row = scaling.epilogue.dtype.size, 4 * len(scaling.words)
     asm.comment("Requantise and store.")
     asm("addi", source, sums)
@@ -86,8 +86,8 @@ def one_by_one(asm: Pie, scaling: Scaling, sums: Slot, count: int) -> int:
         requantiser.load_channel(WEIGHTS)
         requantiser.apply(total)
         asm(requantiser.store, total, OUT, 0)
-        for pointer, step in ((source, 4), (WEIGHTS, row), (OUT, size)):
-            asm("addi", pointer, pointer, step)
+        for pointer, stride in ((source, 4), (WEIGHTS, row), (OUT, size)):
+            asm("addi", pointer, pointer, stride)
     padding = -count * row % VECTOR_BYTES
     asm.move(WEIGHTS, padding)
     asm.move(OUT, -count * size)

@@ -1,4 +1,4 @@
-"""ADD, SUB and MUL of int8 values as one plane, which is checked against all 65,536 results.
+"""ADD, SUB and MUL of int8 values as one affine map, which is checked against all 65,536 results.
 
     result = (u * slopes[0] + v * slopes[1] + intercept + bend * (u + v > knee)) >> bits
 
@@ -23,7 +23,7 @@ _MOST_BITS = 36
 _NUDGES = ((0, 0), (1, 1), (-1, -1), (16, 16), (-16, -16), (16, -16), (-16, 16))
 
 
-class Plane(NamedTuple):
+class Affine(NamedTuple):
     bits: int
     # Two limbs for each slope, and two of the intercept over `unit`.
     limbs: tuple[int, ...]
@@ -34,14 +34,14 @@ class Plane(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def plane_of(
+def affine_of(
     symbol: str,
     terms: tuple[Term, Term],
     multiplier: Multiplier,
     rounding: Rounding,
     zero_point: int,
     clamp: Clamp,
-) -> Plane | None:
+) -> Affine | None:
     a, b = np.arange(-128, 128, dtype=np.int64)[:, None], np.arange(-128, 128, dtype=np.int64)
     first, second = terms[0].apply(a), terms[1].apply(b)
     reals = [term.gain * _real(term.multiplier) * _real(multiplier) for term in terms]
@@ -63,7 +63,7 @@ def plane_of(
     bends = symbol == "*" and not is_onnx and levels.min() < zero_point and multiplier.shift < 0
     bend = (1 << bits >> -multiplier.shift >> LIMB) if bends else 0
     heights = (levels << bits) - (bend << LIMB) * (u + v > knee)
-    # Beyond an end of the clamp, the plane is free to be any lower or any higher.
+    # Beyond an end of the clamp, the map is free to be any lower or any higher.
     reached, short = levels != clamp.low, levels != clamp.high
     if not reached.any() or not short.any():
         return None
@@ -75,7 +75,7 @@ def plane_of(
         intercept = -(-least // unit)
         limbs = [limb for value in (*slopes, intercept) for limb in limbs_of(value, 2)]
         if intercept * unit < end and fit_int16([*limbs, unit, -bend]):
-            return Plane(bits, tuple(limbs), unit, bend, knee)
+            return Affine(bits, tuple(limbs), unit, bend, knee)
     return None
 
 
