@@ -155,6 +155,8 @@ class Core(_Table):
     float_registers: Annotated[int, Field(ge=0, le=64)] = 16
     # Whether one instruction gives the top half of a 64-bit product.
     long_multiply: bool = True
+    # Whether one instruction multiplies and adds.
+    multiply_add: bool = True
     # Whether a signed byte at a fixed offset loads as cheaply as an unsigned one.
     signed_byte_loads: bool = True
     unaligned_words: bool = True

@@ -57,6 +57,9 @@ class Movers(NamedTuple):
     spacing: int = 1
     # copy_block(to, from) copies a block of weights to RAM.
     copy_block: str = ""
+    # If not 0, that copy is this many times as large, and the tile can read no other weights. Every
+    # block of the first stream must then have the same size.
+    expansion: int = 0
     # Given the same two lengths: whether the tile can read a window that has no padding where it
     # lies in the input, as `GemmTile.strides` describes.
     reads_runs: Callable[[int, int], bool] = lambda run, length: False

@@ -141,8 +141,9 @@ def product(
         if patches:
             dtype, pitch = movers.dtype or op.input(0).dtype, length + -length % movers.spacing
             scratch.append(Scratch("patch", dtype, patches * pitch + movers.slack))
-        if copies or packing.expanded:
-            words = max(packing.expanded, default=packing.streams[0].parts[0].size)
+        if copies or packing.expanded or movers.expansion:
+            copied = packing.streams[0].block_size * (movers.expansion or 1)
+            words = max(packing.expanded, default=copied)
             scratch.append(
                 Scratch("block", DType.FLOAT32 if packing.stored_as else DType.UINT32, words)
             )

@@ -90,6 +90,26 @@ class Slope:
 
 
 @dataclass(frozen=True)
+class Staircase:
+    """A `Rescale` and its clamp, in two 32-bit multiplications. `staircase.py` explains it.
+
+    The bias makes x 0 where the output first rises above `low`. From `span` on, it is `high`.
+
+    steps = x * slope >> SLOPE_BITS
+    out   = low + 1 + steps, plus 1 if x << TREAD_BITS >= steps * tread + edge
+    """
+
+    kind: ClassVar[str] = "staircase"
+    SLOPE_BITS: ClassVar[int] = 23
+    TREAD_BITS: ClassVar[int] = 16
+    low: int
+    high: int
+    # If not 0, a second `tread` and `edge` hold from this many steps on.
+    bend: int = 0
+    dtype: DType = DType.INT8
+
+
+@dataclass(frozen=True)
 class WideRescale:
     """The rescaling of a 64-bit sum. The tile has all of it but the top of the bias, whose share
     of the result is already in `offset` and `base`.
@@ -110,7 +130,7 @@ class Bound:
     high: float | None
 
 
-Stage = AddBias | Reduce | Amplify | Rescale | Slope | WideRescale | Bound
+Stage = AddBias | Reduce | Amplify | Rescale | Slope | Staircase | WideRescale | Bound
 
 
 class Epilogue(tuple[Stage, ...]):
@@ -135,7 +155,7 @@ class Epilogue(tuple[Stage, ...]):
     @property
     def dtype(self) -> DType:
         """The type that an integer tile stores. Sums that are not scaled stay int32."""
-        scaling = (stage for stage in self if isinstance(stage, Rescale | Slope | WideRescale))
+        scaling = (s for s in self if isinstance(s, Rescale | Slope | Staircase | WideRescale))
         return next((stage.dtype for stage in scaling), DType.INT32)
 
     def has(self, kind: str) -> bool:
@@ -151,5 +171,6 @@ class Epilogue(tuple[Stage, ...]):
         """Words of scale data stored for each channel, after its bias."""
         if self.shared or not self.narrows:
             return 0
-        counts = {"amplify": 1, "rescale": 3, "slope": 2, "wide rescale": 4}
-        return sum(counts.get(stage.kind, 0) for stage in self)
+        counts = {"amplify": 1, "rescale": 3, "slope": 2, "staircase": 4, "wide rescale": 4}
+        bends = sum(isinstance(stage, Staircase) and stage.bend > 0 for stage in self)
+        return sum(counts.get(stage.kind, 0) for stage in self) + 2 * bends
