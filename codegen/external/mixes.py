@@ -42,6 +42,11 @@ class Mixer:
             and not (layer.name in self._fixed or self._moves_an_input(layer))
         ]
 
+    @property
+    def narrowest(self) -> Mix:
+        """Each free layer, at the least precision."""
+        return dict.fromkeys(self.free, self.least)
+
     def mix(self, chosen: Mix) -> Mix:
         """From the precision of each free layer."""
         mix = self._spread({**chosen, **self._fixed})

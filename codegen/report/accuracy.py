@@ -1,7 +1,7 @@
 """What `evaluate`, `quantize` and `verify --against` found, as JSON data."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from codegen.emit.build import Build
@@ -35,8 +35,12 @@ def evaluation_report(build: Build, result: Evaluation, least: float | None) -> 
 
 
 def quantize_report(
-    result: Analysis, dataset: Dataset, losses: Sequence[Loss], differences: Sequence[PartErrors]
+    result: Analysis,
+    dataset: Dataset,
+    losses: Sequence[Loss],
+    differences: Mapping[int, PartErrors],
 ) -> Report:
+    """`differences` are by the outputs' positions."""
     graph = result.graph
     return {
         "format": FORMAT,
@@ -54,14 +58,14 @@ def quantize_report(
         ],
         "differences": [
             {"output": position, "part": name, "error": share}
-            for position, errors in enumerate(differences)
+            for position, errors in differences.items()
             for name, share in errors.shares
         ],
         "float_layers": [
             {"name": op.label, "op": op.kind}
             for op in graph.ops
             if op.output.dtype is DType.FLOAT32
-            and op.kind not in ("DEQUANTIZE", "ASSIGN_VARIABLE")
+            and op.kind not in ("DEQUANTIZE", "ASSIGN_VARIABLE", "TAKE_ROWS")
             and not operator_of(op).is_view
         ],
     }

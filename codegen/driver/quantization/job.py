@@ -1,7 +1,7 @@
 """Has a float model quantised, and checks that the result compiles and keeps its results."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -14,7 +14,7 @@ from codegen.driver.quantization.trials import Priced, Trials
 from codegen.emit.outputs import OutputFile
 from codegen.external import quantisers
 from codegen.external.child import Dependency
-from codegen.external.layers import Mix, Precision, Survey
+from codegen.external.layers import Bond, Mix, Precision, Survey
 from codegen.external.mixes import Mixer
 from codegen.external.onnx_quantiser import OnnxQuantiser
 from codegen.external.quantisers import Quantiser, Samples
@@ -32,6 +32,7 @@ from codegen.support import progress
 from codegen.support.errors import Obstacle, Refusal, UnsupportedModel
 
 _ACTIVATIONS = {"int8": Precision.INT8, "int16": Precision.INT16}
+_SERVING = ("DEQUANTIZE", "QUANTIZE", "TAKE_RESULT", "TAKE_ROWS", "TRANSPOSE")
 _REMEDY = "Compile it in float, or quantise it with the tools that exported it."
 
 
@@ -89,10 +90,12 @@ class QuantizeJob:
                     f"Once quantised, the model gives NaN or infinity in output {position}, where "
                     f"the float model does not. {_REMEDY}"
                 )
+        feeding = {pair.output for pair in self.file.state}
+        shown = {at: errors for at, errors in enumerate(differences) if at not in feeding}
         losses = layer_losses(real, source, examples)
         self.output.write(result.draft.content)
         return {
-            **quantize_report(result.analysis, dataset, losses, differences),
+            **quantize_report(result.analysis, dataset, losses, shown),
             **choices,
             "measured_samples": data.count,
             "output": str(self.output.path),
@@ -139,40 +142,24 @@ class QuantizeJob:
         """The draft to write, and the report's part on why it is that one."""
         progress.now("Quantising every layer")
         mixer = Mixer(survey, _ACTIVATIONS[self.activations], {})
-        chosen: Mix = dict.fromkeys(mixer.free, mixer.least)
-        narrowest = result = trials.priced(mix := mixer.mix(chosen))
+        narrowest = result = trials.priced(mixer.mix(mixer.narrowest))
         if by_hand := self._named_layers(survey, narrowest):
             mixer = Mixer(survey, mixer.least, by_hand)
-            chosen = dict.fromkeys(mixer.free, mixer.least)
-            result = trials.priced(mix := mixer.mix(chosen))
+            result = trials.priced(mixer.mix(mixer.narrowest))
         self._check(result.analysis, narrowest.analysis)
-        if not trials.judge.accepts(trials.measurement(mix), is_selected=False):
-            if (found := cheapest_mix(mixer, trials)) is None:
-                least = trials.measurement(mixer.mix(dict.fromkeys(chosen, Precision.FLOAT)))
-                raise Refusal(
-                    f"With the layers of --int16, the model's error is {least.error:.2%} even if "
-                    "all others stay in float, and that loses too much. Name them in --keep-float "
-                    "instead, or raise --max-error."
-                )
-            chosen = found
-            result = trials.priced(mix := mixer.mix(chosen))
-
-        reasons = {name: "error" for name, precision in chosen.items() if precision > mixer.least}
-        reasons |= dict.fromkeys(mixer.by_hand, "hand")
-        wide = [
-            WideLayer(op, str(mix[owner]), reason, cycles)
-            for op, cycles in result.cycles.items()
-            if (owner := result.owner(op)) and op.kind not in ("QUANTIZE", "DEQUANTIZE")
-            if (reason := reasons.get(mixer.leaders.get(owner, owner)))
-        ]
+        chosen = mixer.narrowest
+        if not trials.judge.accepts(trials.measurement(mixer.mix(chosen)), is_selected=False):
+            chosen = cheapest_mix(mixer, trials)
+            result = trials.priced(mixer.mix(chosen))
         drafts = result, narrowest, trials.priced(_in_float(survey))
-        totals = [sum(each.cycles.values()) for each in drafts]
-        report = limit_report(trials.judge, trials.measurement(mix), wide, totals)
-        return result, {
-            **report,
-            "target": result.analysis.options.target.name,
-            "trials": trials.count,
-        }
+        report = limit_report(
+            trials.judge,
+            trials.measurement(mixer.mix(chosen)),
+            list(_wide_layers(result, mixer, chosen)),
+            [sum(draft.cycles.values()) for draft in drafts],
+        )
+        target = result.analysis.options.target.name
+        return result, {**report, "target": target, "trials": trials.count}
 
     def _named_layers(self, survey: Survey, narrowest: Priced) -> Mix:
         """The user's names are those that lite2c shows for either model, or the file's own."""
@@ -219,3 +206,18 @@ class QuantizeJob:
 
 def _in_float(survey: Survey) -> Mix:
     return dict.fromkeys((layer.name for layer in survey.layers), Precision.FLOAT)
+
+
+def _wide_layers(result: Priced, mixer: Mixer, chosen: Mix) -> Iterator[WideLayer]:
+    """Without those that only convert or move values for another."""
+    mix, layers = mixer.mix(chosen), {layer.name: layer for layer in mixer.survey.layers}
+    for op, cycles in result.cycles.items():
+        if (owner := result.owner(op)) is None or op.kind in _SERVING:
+            continue
+        leader = mixer.leaders[owner]
+        if leader != owner and layers[owner].bond is Bond.MOVES:
+            continue
+        if leader in mixer.by_hand:
+            yield WideLayer(op, str(mix[owner]), "hand", cycles)
+        elif chosen.get(leader, mixer.least) > mixer.least:
+            yield WideLayer(op, str(mix[owner]), "error", cycles)

@@ -17,6 +17,7 @@ from codegen.driver.quantization.trials import Trials
 from codegen.external.layers import Mix, Precision
 from codegen.external.mixes import Mixer
 from codegen.support import progress
+from codegen.support.errors import Refusal
 
 # In a model with more free layers, neighbours share a precision. With `_MOST_NARROWINGS`, this
 # bounds the search by a count, so that its result does not depend on the machine's speed.
@@ -30,8 +31,8 @@ _Group = tuple[str, ...]
 _Choice = Mapping[_Group, Precision]
 
 
-def cheapest_mix(mixer: Mixer, trials: Trials) -> Mix | None:
-    """The precision of each free layer. None if the limit is missed even with all in float."""
+def cheapest_mix(mixer: Mixer, trials: Trials) -> Mix:
+    """The precision of each free layer."""
     return _Search(mixer, trials).run()
 
 
@@ -45,9 +46,14 @@ class _Search:
         self._squared_errors: dict[tuple[_Group, Precision], float] = defaultdict(float)
         self._costs: dict[tuple[_Group, Precision], int] = defaultdict(int)
 
-    def run(self) -> Mix | None:
-        if not self._passes(dict.fromkeys(self._groups, Precision.FLOAT)):
-            return None
+    def run(self) -> Mix:
+        widest = self._trials.measurement(self._mix(dict.fromkeys(self._groups, Precision.FLOAT)))
+        if not self._trials.judge.accepts(widest, is_selected=False):
+            raise Refusal(
+                f"With the layers of --int16, the model's error is {widest.error:.2%} even if all "
+                "others stay in float, and that loses too much. Name them in --keep-float instead, "
+                "or raise --max-error."
+            )
         self._measure_groups()
         self._price_groups()
         progress.now("Widening the layers that lose most")
@@ -111,8 +117,7 @@ class _Search:
         for group, precision in progress.counted(changes, len(changes)):
             other = {**choice, group: precision}
             if precision < choice[group] and self._passes(other):
-                costs = (self._trials.cost(self._mix(each)) for each in (other, choice))
-                choice = other if next(costs) <= next(costs) else choice
+                choice = min(other, choice, key=lambda each: self._trials.cost(self._mix(each)))
         return choice
 
 
