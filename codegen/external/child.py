@@ -53,7 +53,7 @@ class Dependency:
     ) -> _T:
         """The function runs in an empty working folder, so paths must be absolute."""
         with self.hosting(remedy, partial, function, *args, **kwargs) as remote:
-            return cast(_T, remote())
+            return remote()
 
     @contextmanager
     def hosting(

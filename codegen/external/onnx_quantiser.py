@@ -82,6 +82,10 @@ class OnnxQuantiser(Quantiser):
             node.name: own for node, own in zip(original.graph.node, found, strict=True) if own
         }
         picked, self._behind = _picks(model.graph, layers)
+        # Few values are picked, and nothing measures what rounding them again would lose.
+        last = [layer for layer in layers if picked.intersection(layer.outputs)]
+        if not any(layer.role is Role.WEIGHTED for layer in last):
+            layers = [replace(x, can_be_integer=False) if x in last else x for x in layers]
         self._survey = Survey(layers, inputs, outputs, state, extremes, found, aliases, picked)
 
     def survey(self) -> Survey:

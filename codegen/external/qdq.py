@@ -33,15 +33,15 @@ _STATES = ((5, 1, 1.0), (6, 2, 8.0))
 _STATE_HEADROOM = 2
 
 
-class Rounding(NamedTuple):
-    """A tensor's integers."""
+class _Encoding(NamedTuple):
+    """How a tensor's integers stand for its values."""
 
     precision: Precision
     scale: float
     zero_point: int = 0
 
     @classmethod
-    def spanning(cls, values: ValueRange, precision: Precision) -> "Rounding":
+    def spanning(cls, values: ValueRange, precision: Precision) -> "_Encoding":
         if not values.width:
             return cls(precision, 1.0)
         if precision is Precision.INT16:
@@ -52,10 +52,10 @@ class Rounding(NamedTuple):
 
 def write_qdq(model: ModelProto, survey: Survey, mix: Mix) -> list[str | None]:
     """Changes the model, and returns the name of the layer that each of its nodes now serves."""
-    state: dict[str, Rounding] = {}
-    # A state's input takes its output's rounding, which can in turn follow from another's input.
+    state: dict[str, _Encoding] = {}
+    # A state's input takes its output's encoding, which can in turn follow from another's input.
     for _ in survey.state:
-        found = _Writer(deepcopy(model), survey, mix, state).roundings
+        found = _Writer(deepcopy(model), survey, mix, state).encodings
         latest = {fed: found[name] for fed, name in survey.state.items() if name in found}
         if latest == state:
             break
@@ -65,7 +65,7 @@ def write_qdq(model: ModelProto, survey: Survey, mix: Mix) -> list[str | None]:
 
 class _Writer:
     def __init__(
-        self, model: ModelProto, survey: Survey, mix: Mix, state: Mapping[str, Rounding]
+        self, model: ModelProto, survey: Survey, mix: Mix, state: Mapping[str, _Encoding]
     ) -> None:
         graph = model.graph
         self._survey, self._mix, self._names = survey, mix, Names(graph)
@@ -79,14 +79,14 @@ class _Writer:
         self._owner: str | None = None
         # Tensors that an integer layer hands on unrounded, to the next node of the same layer.
         self._inner: set[str] = set()
-        # Other versions of tensors, by the original's name and their own rounding.
-        self._versions: dict[tuple[str, Rounding], str] = {}
+        # Other versions of tensors, by the original's name and their own encoding.
+        self._versions: dict[tuple[str, _Encoding], str] = {}
         self._shared: dict[tuple[object, ...], str] = {}
-        self.roundings: dict[str, Rounding] = {}
+        self.encodings: dict[str, _Encoding] = {}
         self.owners: list[str | None] = []
 
         # Inputs must keep their names, so their rounded versions get new ones.
-        self._inputs = {name: self._rounded(name, rounding) for name, rounding in state.items()}
+        self._inputs = {name: self._rounded(name, encoding) for name, encoding in state.items()}
         for node in list(graph.node):
             self._owner, precision = node.name, mix.get(node.name, Precision.FLOAT)
             if precision is Precision.FLOAT:
@@ -111,7 +111,7 @@ class _Writer:
                 node.input[position] = self._as(name, precision)
             elif name in layer.inputs and not position:
                 # A recurrent layer's state is wider than the layer, and is moved as it is.
-                source = self.roundings.get(self._inputs.get(name, name))
+                source = self.encodings.get(self._inputs.get(name, name))
                 node.input[0] = self._as(
                     name, max(precision, source.precision if source else precision)
                 )
@@ -161,32 +161,33 @@ class _Writer:
                 return self._version(name, self._as(name, widest), self._own(name, precision))
         return self._version(name, self._inputs.get(name, name), self._own(name, precision))
 
-    def _version(self, name: str, source: str, rounding: Rounding) -> str:
-        if source in self.roundings and self.roundings[source].precision is rounding.precision:
+    def _version(self, name: str, source: str, encoding: _Encoding) -> str:
+        if source in self.encodings and self.encodings[source].precision is encoding.precision:
             return source
-        if (name, rounding) not in self._versions:
-            self._versions[name, rounding] = self._rounded(source, rounding)
-        return self._versions[name, rounding]
+        if (name, encoding) not in self._versions:
+            self._versions[name, encoding] = self._rounded(source, encoding)
+        return self._versions[name, encoding]
 
-    def _own(self, name: str, precision: Precision) -> Rounding:
-        return Rounding.spanning(self._survey.span(name, precision), precision)
+    def _own(self, name: str, precision: Precision) -> _Encoding:
+        return _Encoding.spanning(self._survey.span(name, precision), precision)
 
-    def _of_states(self, node: NodeProto) -> dict[str, Rounding]:
-        """Of a recurrent node's first and last states, which share one so that they can be fed back.
+    def _of_states(self, node: NodeProto) -> dict[str, _Encoding]:
+        """Of a recurrent node's states. First and last share one, so that they can be fed back.
 
         The layer keeps its state at a power of two, so that needs no conversion.
         """
-        ranges, found = self._survey.ranges, {}
+        ranges = self._survey.ranges
+        found: dict[str, _Encoding] = {}
         for first, last, least in _STATES:
             names = [n for n in (*node.input[first:][:1], *node.output[last:][:1]) if n in ranges]
             largest = max([least, *(_STATE_HEADROOM * ranges[name].largest for name in names)])
             scale = 2.0 ** (math.ceil(math.log2(largest)) - 15)
-            found |= dict.fromkeys(names, Rounding(Precision.INT16, scale))
+            found |= dict.fromkeys(names, _Encoding(Precision.INT16, scale))
         return found
 
-    def _of_result(self, name: str, node: NodeProto, layer: SourceLayer) -> Rounding:
+    def _of_result(self, name: str, node: NodeProto, layer: SourceLayer) -> _Encoding:
         precision, ranges = self._mix[layer.name], self._survey.ranges
-        source = self.roundings.get(node.input[0])
+        source = self.encodings.get(node.input[0])
         if layer.bond is Bond.MOVES and source and source.precision >= precision:
             # Padding, and the overshoot of a cubic resize, can lie outside the input's range.
             if all(ranges[own].rounded().covers(ranges[name]) for own in layer.inputs):
@@ -194,10 +195,12 @@ class _Writer:
         elif node.op_type == "Softmax":
             # The scales that the integer softmax has of itself.
             is_int8 = precision is Precision.INT8
-            return Rounding(precision, 2.0**-8, -128) if is_int8 else Rounding(precision, 2.0**-15)
+            return (
+                _Encoding(precision, 2.0**-8, -128) if is_int8 else _Encoding(precision, 2.0**-15)
+            )
         elif node.op_type == "Clip" and precision is Precision.INT8 and ranges[name].gap:
             span = self._holding_bound(node, self._survey.span(name, precision))
-            return Rounding.spanning(span, precision)
+            return _Encoding.spanning(span, precision)
         return self._own(name, precision)
 
     def _holding_bound(self, clip: NodeProto, values: ValueRange) -> ValueRange:
@@ -209,13 +212,13 @@ class _Writer:
             return ValueRange(min(far_end, 0), max(far_end, 0))
         return values
 
-    def _rounded(self, source: str, rounding: Rounding, result: str = "") -> str:
+    def _rounded(self, source: str, encoding: _Encoding, result: str = "") -> str:
         stem = result or source
-        operands = self._scale_and_zero(stem, rounding)
+        operands = self._scale_and_zero(stem, encoding)
         steps = self._add("QuantizeLinear", stem, [source, *operands], f"{stem}_quantized")
-        result = result or self._names.fresh(f"{stem}_{rounding.precision}")
+        result = result or self._names.fresh(f"{stem}_{encoding.precision}")
         self._node("DequantizeLinear", stem, [steps, *operands], result)
-        self.roundings[result] = rounding
+        self.encodings[result] = encoding
         return result
 
     # Constants.
@@ -232,7 +235,7 @@ class _Writer:
             scales = np.abs(weights).max(axis=others).astype(np.float64) / _LARGEST_WEIGHT
             # A channel of zeros takes the others' scale, so that its multiplier is an ordinary one.
             scales = np.where(scales > 0, scales, scales.max() or 1.0)
-            source, bias = self.roundings.get(node.input[0]), "".join(node.input[2:3])
+            source, bias = self.encodings.get(node.input[0]), "".join(node.input[2:3])
             if source and position == 1 and bias in self._constants and not is_recurrent:
                 scales, node.input[2] = self._with_bias(bias, source.scale, scales)
             node.input[position] = self._stored(name, weights, scales, axis, np.int8)
@@ -259,12 +262,12 @@ class _Writer:
             if name in self._constants and (values := self._constants[name]).dtype == np.float32:
                 span = ValueRange(float(values.min(initial=0)), float(values.max(initial=0)))
                 if node.op_type == "PRelu":
-                    rounding = Rounding(own, span.largest / _LARGEST_WEIGHT or 1.0)
+                    encoding = _Encoding(own, span.largest / _LARGEST_WEIGHT or 1.0)
                 else:
-                    rounding = Rounding.spanning(span, own)
-                scale, dtype = np.array(rounding.scale), np.dtype(str(own)).type
-                stored = self._stored(name, values, scale, None, dtype, rounding.zero_point)
-                node.input[position], self.roundings[stored] = stored, rounding
+                    encoding = _Encoding.spanning(span, own)
+                scale, dtype = np.array(encoding.scale), np.dtype(str(own)).type
+                stored = self._stored(name, values, scale, None, dtype, encoding.zero_point)
+                node.input[position], self.encodings[stored] = stored, encoding
 
     def _stored(
         self, name: str, values: Array, scales: Array, axis: int | None, dtype: type, zero: int = 0
@@ -286,9 +289,9 @@ class _Writer:
             self._shared[key] = self._add("DequantizeLinear", name, inputs, f"{name}_real", **own)
         return self._shared[key]
 
-    def _scale_and_zero(self, stem: str, rounding: Rounding) -> list[str]:
-        scale = np.array(max(rounding.scale, float(np.finfo(np.float32).tiny)), np.float32)
-        zero = np.array(rounding.zero_point, str(rounding.precision))
+    def _scale_and_zero(self, stem: str, encoding: _Encoding) -> list[str]:
+        scale = np.array(max(encoding.scale, float(np.finfo(np.float32).tiny)), np.float32)
+        zero = np.array(encoding.zero_point, str(encoding.precision))
         add = self._constants.add
         return [add(f"{stem}_scale", scale), add(f"{stem}_zero_point", zero)]
 

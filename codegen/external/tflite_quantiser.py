@@ -185,7 +185,7 @@ def _real(stored: Array, details: Mapping[str, Any]) -> Array:
 
 def _state_spans(survey: Survey, spans: Mapping[str, ValueRange]) -> dict[str, ValueRange]:
     """One range for both ends of each state, and for the tensors that its output is moved from."""
-    found = {}
+    found: dict[str, ValueRange] = {}
     for fed, feeding in survey.state.items():
         names, name = [fed, feeding], feeding
         while (layer := survey.writers.get(name)) and layer.bond is Bond.MOVES and layer.inputs:

@@ -197,7 +197,7 @@ def test_the_order_of_the_best_values_is_not_held_against_a_model():
 
 
 def _encodings(name, end):
-    """The scale and the zero point of each node that quantises an input, or dequantises an output."""
+    """The scale and zero point of each node that quantises an input or dequantises an output."""
     graph = onnx.load(name).graph
     values = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     wanted = ("QuantizeLinear", "input") if end.startswith("x") else ("DequantizeLinear", "output")

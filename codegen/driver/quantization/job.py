@@ -97,7 +97,7 @@ class QuantizeJob:
         return {
             **quantize_report(result.analysis, dataset, losses, shown),
             **choices,
-            "measured_samples": data.count,
+            "measured_samples": data.measured,
             "output": str(self.output.path),
             "bytes": len(result.draft.content),
             "quantizer": library.title,
@@ -210,14 +210,14 @@ def _in_float(survey: Survey) -> Mix:
 
 def _wide_layers(result: Priced, mixer: Mixer, chosen: Mix) -> Iterator[WideLayer]:
     """Without those that only convert or move values for another."""
-    mix, layers = mixer.mix(chosen), {layer.name: layer for layer in mixer.survey.layers}
+    layers = {layer.name: layer for layer in mixer.survey.layers}
     for op, cycles in result.cycles.items():
         if (owner := result.owner(op)) is None or op.kind in _SERVING:
             continue
         leader = mixer.leaders[owner]
         if leader != owner and layers[owner].bond is Bond.MOVES:
             continue
-        if leader in mixer.by_hand:
-            yield WideLayer(op, str(mix[owner]), "hand", cycles)
-        elif chosen.get(leader, mixer.least) > mixer.least:
-            yield WideLayer(op, str(mix[owner]), "error", cycles)
+        if leader in mixer.by_hand or chosen.get(leader, mixer.least) > mixer.least:
+            # A layer that has no int16 version got another type than the mix asked for.
+            dtype = (op.joined or (op,))[0].output.dtype
+            yield WideLayer(op, str(dtype), "hand" if leader in mixer.by_hand else "error", cycles)

@@ -29,7 +29,7 @@ _LEAST_SAMPLES, _LEAST_FEW = 16, 4
 class Spooled(NamedTuple):
     samples: Samples
     # Of the measured samples: how many there are, their labels if any, and the few for one layer.
-    count: int
+    measured: int
     labels: list[Array]
     few: slice
 

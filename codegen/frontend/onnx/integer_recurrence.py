@@ -30,7 +30,7 @@ _RELU_HEADROOM = 8
 
 
 class IntegerDirection:
-    """One direction of a node. Its results share their operands, so that one pass gives them all."""
+    """One direction of a node. Its results share their operands, so that one pass gives all."""
 
     def __init__(self, b: Builder, real: Op) -> None:
         self._b, self._real = b, real

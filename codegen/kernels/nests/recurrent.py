@@ -94,7 +94,7 @@ def _in_turn(gates: Array, lanes: int) -> Array:
 
 
 def over_steps(filters: Array, bias: Array, steps: int, model_bytes: int) -> Matrix:
-    """A matrix that multiplies the vectors of this many time steps at once, and keeps whole sums."""
+    """A matrix for the vectors of this many time steps at once, whose sums stay whole."""
     window = Window(1, Axis(steps), Axis(1), filters.shape[1], len(filters))
     return Matrix(window, filters, bias, Epilogue((AddBias(),)), model_bytes)
 

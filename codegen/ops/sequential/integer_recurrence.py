@@ -105,7 +105,7 @@ class IntegerRecurrence(Recurrence):
             if cell > _LARGEST_CELL:
                 return False
             largest = cell if op.part == Result.LAST_CELL else largest
-        return largest / op.output.scale < _LARGEST_TERM
+        return bool(largest / op.output.scale < _LARGEST_TERM)
 
     def output_shape(self, op: Op) -> Shape:
         _, *state = super().output_shape(op)
@@ -144,7 +144,7 @@ class IntegerRecurrence(Recurrence):
 
     def cell_gain(self, op: Op) -> int:
         """From the first cell's steps to the cell's own."""
-        return round(op.input(FIRST_CELL).scale * 2**FRACTION_BITS)
+        return int(op.input(FIRST_CELL).scale * 2**FRACTION_BITS)
 
     def relu_multiplier(self, op: Op) -> int:
         """From a sum's steps to the hidden state's, over 2^31."""
