@@ -26,11 +26,8 @@ def best_stream(
     for demand in streaming.choices():
         tried.append(demand)
         if options.goal is not Goal.RAM and _fits(analysed(demand)):
-            if (
-                options.goal is Goal.FLASH
-                and _is_too_large(demand, whole)
-                and _fits(analysed(whole))
-            ):
+            is_unwanted = options.goal is Goal.FLASH and _is_too_large(demand, whole)
+            if is_unwanted and _fits(analysed(whole)):
                 return analysed(whole)
             rivals = [whole, demand] if demand.cycles > _DOUBTFUL_SHARE * whole.cycles else [demand]
             return min(filter(_fits, map(analysed, rivals)), key=lambda own: own.plan.cycles)
@@ -48,11 +45,13 @@ def _is_too_large(demand: Demand, whole: Demand) -> bool:
 
 
 def _smallest(analyses: Sequence[Analysis]) -> Analysis:
+    """The one that could be planned in the least RAM, whatever --ram allows."""
     sizes = {}
     for analysis in analyses:
-        least = replace(analysis, options=replace(analysis.options, goal=Goal.RAM, ram=None))
-        is_same = analysis.options.goal is Goal.RAM and analysis.options.ram is None
-        if _fits(least := analysis if is_same else least):
+        least, options = analysis, analysis.options
+        if (options.goal, options.ram) != (Goal.RAM, None):
+            least = replace(analysis, options=replace(options, goal=Goal.RAM, ram=None))
+        if _fits(least):
             sizes[analysis] = least.plan.total_size, least.plan.cycles
     return min(sizes, key=sizes.__getitem__, default=analyses[-1])
 

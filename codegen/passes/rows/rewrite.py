@@ -81,13 +81,16 @@ class _Rewriter:
         op, output, track = link.op, link.op.output, link.track
         is_moved = isinstance(link, Picked) and link.is_free
         history = self._demand.histories.get(output.id)
-        if len(pieces[0]) == track.rows and not history:
-            is_ready = not any(source.tensor.id in self._scattered for source in link.sources)
-            if is_ready if is_moved else _reads_all(link, pieces[0]):
-                self._add_whole(op)
-                return
+        if is_moved:
+            takes_whole = not any(source.tensor.id in self._scattered for source in link.sources)
+        else:
+            takes_whole = _reads_all(link, pieces[0])
+        if takes_whole and len(pieces[0]) == track.rows and not history:
+            self._add_whole(op)
+            return
         self._scattered[output.id] = op.label
         if is_moved:
+            # No layer is needed: readers find these rows where they already are.
             (read,) = link.reads(np.arange(track.rows))
             self._places[output.id] = self._places_from(link, 0)[read.rows]
             return
@@ -173,7 +176,8 @@ class _Rewriter:
         self, places: _Places, track: Track, output: Tensor, label: str, may_differ: bool = False
     ) -> Tensor:
         """Puts these rows in `output`. If it `may_differ`, an equal tensor can stand for it."""
-        stores, rows = places[:, int((places[:, 0, 0] < 0).any())].T
+        computed, kept = places[:, 0], places[:, 1]
+        stores, rows = (computed if computed.min() >= 0 else kept).T
         assert stores.min() >= 0
         numbers = list(dict.fromkeys(stores.tolist()))
         inputs = [self._stores[number] for number in numbers]
@@ -185,12 +189,10 @@ class _Rewriter:
             layer = Op(0, TAKE_ROWS, (first,), (output,), own)
             return replace(output, data=evaluate(layer, [first.value]))
         is_all = first.count == output.count and len(own.picks) == own.picks[0].times == 1
+        is_alike = (first.shape, first.quantization) == (output.shape, output.quantization)
         if not is_all or first.is_constant:
             self._add(TAKE_ROWS, inputs, output, label, own)
-        elif may_differ and (first.shape, first.quantization) == (
-            output.shape,
-            output.quantization,
-        ):
+        elif may_differ and is_alike:
             return first
         else:
             self._add("RESHAPE", inputs, output, label)
