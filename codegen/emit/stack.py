@@ -23,6 +23,10 @@ _SAVED = 26
 # In words: values that the compiler works out ahead of a loop. Layers that are inlined into the
 # entry add to them, until the compiler reuses their slots or stops inlining.
 _HOISTED, _HOISTED_PER_LAYER, _MOST_HOISTED = 16, 2, 56
+# With register windows, in bytes: the room in each frame for eight registers, and its alignment.
+_WINDOW = 48
+# A library's function is taken to have this many such frames.
+_LIBRARY_FRAMES = 2
 
 # The bytes that libraries take. Any function may call memcpy, or the compiler's own arithmetic.
 _RUNTIME = 64
@@ -41,7 +45,9 @@ def stack_bytes(
 ) -> int:
     """`routines` has the stack of each function in assembly, by its name."""
     word = 4 if target.emulator else 8
-    known = {**_MATH, **routines}
+    window = _WINDOW * target.core.register_windows
+    runtime = _RUNTIME + _LIBRARY_FRAMES * window
+    known = {name: size + _LIBRARY_FRAMES * window for name, size in _MATH.items()} | {**routines}
     functions = {function.name: function for function in functions_in(code)}
 
     @cache
@@ -49,7 +55,7 @@ def stack_bytes(
         if name not in functions:
             return known.get(name, 0)
         callees = {*_CALL.findall(functions[name].body)} - {name}
-        in_c = _frame_bytes(functions[name], word) + max([_RUNTIME, *map(depth, callees)])
+        in_c = _frame_bytes(functions[name], word) + window + max([runtime, *map(depth, callees)])
         # A float routine is either assembly or C, by the compiler's flags.
         return max(in_c, known.get(name, 0))
 

@@ -164,6 +164,8 @@ class Core(_Table):
     dual_issue: bool = False
     # Whether NEON has SDOT, which multiplies bytes four to a lane.
     dot_product: bool = False
+    # Whether each frame has room for the core to spill a window of registers, as on Xtensa.
+    register_windows: bool = False
     # Whether the firmware keeps r9 for itself, so that no assembly may use it.
     reserves_r9: bool = False
     # Whether the assembly's sections are marked as code that is never read as data.

@@ -17,6 +17,8 @@ from codegen.kernels.registry import builtin_backends
 from codegen.target import Target
 
 _HEADERS = frozenset(("stdint.h", "stddef.h", "string.h", "math.h"))
+# It names Espressif's chip for an `#error`, and is included only where it exists.
+_OPTIONAL_HEADER = "sdkconfig.h"
 _MATH_FUNCTIONS = (
     *("ceilf", "cosf", "erfcf", "expf", "expm1f", "floorf", "fmodf"),
     *("logf", "powf", "rintf", "roundf", "sinf", "sqrtf", "tanhf"),
@@ -37,6 +39,7 @@ def audit(sources: Mapping[str, str], prefix: str, target: Target) -> list[str]:
         for name, text in sources.items()
         for header in _SYSTEM_INCLUDE.findall(text)
         if header not in _HEADERS
+        and not (header == _OPTIONAL_HEADER and f"__has_include(<{header}>)" in text)
     ]
     headers = _stand_ins(target)
     try:
