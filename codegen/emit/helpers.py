@@ -66,6 +66,9 @@ class Helpers:
                 routine = isa.routines[stem](self.core, **parameters)
                 source = self._assembled(routine, name, parameters)
             else:
+                if name in self._names.values():
+                    # A nest gives one name to the microkernels of two sets, if layers take both.
+                    name = f"{name}_{owner}"
                 self._names[key] = name
                 text = isa and isa.sources.get(stem)
                 folder = (isa and isa.templates) or owner

@@ -1,5 +1,7 @@
 """Time is followed through each kind of layer, and only what is new or used is computed."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -207,3 +209,11 @@ def test_a_transformer_computes_only_the_token_that_it_gives(tmp_path):
     graph, case = analysis.followed, onnx_nets.random_case(analysis)
     ours = reference_outputs(Interpreter(graph), graph, *case)
     assert_close(ours, onnx_nets.runtime_outputs(path, case))
+
+
+def test_pieces_of_different_sizes_may_take_one_nest_from_two_instruction_sets():
+    tables = [Layer("HARD_SWISH", [x], layers.like(x)) for x in map(layers.int8, (2, 512))]
+    compiled = build(analysed(model(*tables), "x86-avx2"))
+    assert len({step.backend for step in compiled.plan.schedule.steps}) == 2
+    defined = re.findall(r"void (look_up\w+)\(", compiled.sources["net_private.h"])
+    assert len(set(defined)) == len(defined) == 2
