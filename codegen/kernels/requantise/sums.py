@@ -86,18 +86,21 @@ class Sums:
         """Each channel's least and greatest output."""
         return list(zip(*(self.results(s).tolist() for s in (self.least, self.most)), strict=True))
 
+    def thresholds(self, c: int, levels: Array) -> Array:
+        """The least sums at which the output of a channel is at least each of `levels`."""
+        steps = levels - self.op.output.zero_point
+        mantissa, shift = int(self.mantissas[c]), int(self.shifts[c])
+        if self.is_onnx:
+            return rounded_to_even(steps, mantissa, shift, int(self.fractions[c]))
+        if self.reals is None:
+            return rounded_twice(steps, mantissa, shift)
+        return rounded_in_double(steps, self.reals[c])
+
     def stairs(self, c: int) -> Stairs:
         """Where the output of a channel rises, which it must do at least once."""
         first, last = self.ends[c]
         levels = np.arange(first + 1, last + 1, dtype=np.int64)
-        steps = levels - self.op.output.zero_point
-        mantissa, shift = int(self.mantissas[c]), int(self.shifts[c])
-        if self.is_onnx:
-            sums = rounded_to_even(steps, mantissa, shift, int(self.fractions[c]))
-        elif self.reals is None:
-            sums = rounded_twice(steps, mantissa, shift)
-        else:
-            sums = rounded_in_double(steps, self.reals[c])
+        sums = self.thresholds(c, levels)
         # Where no clamp ends the stairs, the bounds of the sum do.
         low, high = integer_bounds(self.op)
         reached = np.append(levels, first), np.append(sums, self.least[c])
