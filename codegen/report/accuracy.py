@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from codegen.emit.build import Build
 from codegen.harness.accuracy.evaluate import Evaluation, Score
-from codegen.harness.accuracy.limits import Judge, Measurement
+from codegen.harness.accuracy.limits import Judge, Losses
 from codegen.harness.accuracy.losses import Loss, PartErrors
 from codegen.harness.accuracy.scores import Error, OutputError
 from codegen.harness.inputs.datasets import Dataset
@@ -82,7 +82,7 @@ class WideLayer(NamedTuple):
 
 
 def limit_report(
-    judge: Judge, found: Measurement, wide: Sequence[WideLayer], cycles: Sequence[int]
+    judge: Judge, found: Losses, wide: Sequence[WideLayer], cycles: Sequence[int]
 ) -> Report:
     """`cycles` are of the result, of the narrowest mix and of the float model."""
     before = judge.accuracy

@@ -11,7 +11,7 @@ import codegen
 from codegen.external.quantisers import FOR_TFLITE
 from codegen.external.ranges import Extremes
 from codegen.external.runtimes import in_turn, onnx_runner
-from codegen.harness.accuracy.limits import Judge, Measurement
+from codegen.harness.accuracy.limits import Judge, Losses
 from codegen.harness.accuracy.scores import Classifier, Task
 from tests.support import layers
 from tests.support.builder import Layer, Tensor, model
@@ -138,7 +138,7 @@ def test_few_answers_prove_little(bound, answers, lost, is_selected, is_accepted
     graph = analysed(net.save(tmp_path, net.Relu(net.input(1, 3)))).source
     task = Task(0, Classifier(0, 3, 0))
     judge = Judge(graph, [[np.ones((1, 3))]], (), None, task, [np.array(0)])
-    found = Measurement([bound], [bound], answers, lost)
+    found = Losses([bound], [bound], answers, lost)
     assert judge.accepts(found, is_selected) == is_accepted
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from codegen.external.child import LibraryError
 from codegen.external.layers import Draft, Mix, Precision
 from codegen.external.quantisers import Quantiser
-from codegen.harness.accuracy.limits import Judge, Measurement
+from codegen.harness.accuracy.limits import Judge, Losses
 from codegen.ir import Op
 from codegen.kernels.cost import whole_layer
 from codegen.plan.analysis import Analysis
@@ -75,7 +75,7 @@ class Trials:
     ) -> None:
         self.judge, self._quantiser, self._few = judge, quantiser, few
         self._analyse, self._scratch = analyse, scratch
-        self._measured: dict[_Key, Measurement] = {}
+        self._measured: dict[_Key, Losses] = {}
         self._costs: dict[_Key, float] = {}
 
     @property
@@ -95,7 +95,7 @@ class Trials:
             self._costs[key] = math.inf if priced.analysis.obstacles else priced.costs.total()
         return self._costs[key]
 
-    def measurement(self, mix: Mix) -> Measurement:
+    def measurement(self, mix: Mix) -> Losses:
         if (key := frozenset(mix.items())) not in self._measured:
             self._measured[key] = self.judge.measure(self._quantiser.outputs(mix, slice(None)))
         return self._measured[key]

@@ -25,7 +25,9 @@ _DIGITS = 3
 
 
 @dataclass(frozen=True)
-class Measurement:
+class Losses:
+    """What one mix loses, against the float model."""
+
     # Of each output's worst part, as an RMS and a share of the float model's: on the samples, and
     # with the margin. An output that is not judged by its error has 0.
     errors: Sequence[float]
@@ -72,18 +74,18 @@ class Judge:
         """The float model's, if there are classes."""
         return float(self._right.mean()) if self._task else None
 
-    def measure(self, found: Results) -> Measurement:
+    def measure(self, found: Results) -> Losses:
         found = self._as_numbers(found)
         errors, bounds = self._errors(found, self._expected)
         right = self._right_answers(found)
         lost, gained = int((self._right & ~right).sum()), int((right & ~self._right).sum())
-        return Measurement(errors, bounds, right.size, lost, gained)
+        return Losses(errors, bounds, right.size, lost, gained)
 
     def error(self, found: Results, chosen: slice) -> float:
         """Of the worst output, on those of the samples."""
         return max(self._errors(self._as_numbers(found), self._expected[chosen])[0])
 
-    def accepts(self, found: Measurement, is_selected: bool) -> bool:
+    def accepts(self, found: Losses, is_selected: bool) -> bool:
         """`is_selected` says that the mix was picked by these same samples."""
         bounds = dict(enumerate(found.bounds))
         if not self._task:

@@ -44,7 +44,7 @@ class Result(IntEnum):
     LAST_CELL = 2
 
 
-class Product(NamedTuple):
+class RowScaling(NamedTuple):
     """How a row's sum of products becomes a term of its gate: sum * gain * multiplier / 2^31."""
 
     gain: int
@@ -117,13 +117,15 @@ class IntegerRecurrence(Recurrence):
     def rectifies(self, op: Op) -> bool:
         return self.cell(op) is Cell.RNN and self.curves(op) == ("relu",)
 
-    def product(self, op: Op, position: int) -> Product:
+    def product(self, op: Op, position: int) -> RowScaling:
         source = op.input(0 if position == WEIGHTS else FIRST)
         reals = self.row_scales(op, position).astype(np.float64) * source.scale * SUM_STEPS
         # A row of zeros may have any scale, which must not set the others' gain.
         reals[~op.input(position).value.any(axis=1)] = 0
         gain = 2 ** max(math.frexp(reals.max())[1], 0)
-        return Product(gain, np.minimum(np.rint(reals / gain * 2**31), INT32_MAX).astype(np.int64))
+        return RowScaling(
+            gain, np.minimum(np.rint(reals / gain * 2**31), INT32_MAX).astype(np.int64)
+        )
 
     def biases(self, op: Op) -> tuple[Array, Array]:
         """Each row's, and apart from those the ones that a GRU's reset gate scales."""
