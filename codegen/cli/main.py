@@ -19,7 +19,7 @@ from codegen.cli.options import (
     with_options,
 )
 from codegen.cli.outcome import Outcome, reports
-from codegen.driver.api import Activations, Model
+from codegen.driver.api import Activations, Model, TimedRuntime
 from codegen.driver.project import build_project
 from codegen.emit.outputs import OutputFile
 from codegen.external.runtimes import RUNTIMES
@@ -168,9 +168,17 @@ def quantize_command(model: Model, **arguments: Any) -> Outcome:
 @main.command("bench")
 @reports
 @takes_model
-def bench_command(model: Model) -> Outcome:
-    """Count cycles, instructions, flash, RAM and stack on an emulated core."""
-    return Outcome(model.bench(), terminal.show_benchmark)
+@click.option(
+    "--against",
+    type=click.Choice(get_args(TimedRuntime), case_sensitive=False),
+    help="Also time this runtime, if the target is this machine.",
+)
+def bench_command(model: Model, against: TimedRuntime | None) -> Outcome:
+    """Count cycles, instructions, flash, RAM and stack on an emulated core.
+
+    If the target is this machine, measure the wall time instead.
+    """
+    return Outcome(model.bench(against), terminal.show_benchmark)
 
 
 @main.command("inspect")

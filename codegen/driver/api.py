@@ -25,6 +25,7 @@ from codegen.driver.settings import (
 from codegen.emit.build import Build, build
 from codegen.emit.outputs import OutputFile, OutputFolder, write_folders
 from codegen.harness.bench import measure as benching
+from codegen.harness.bench.stopwatch import is_this_machine
 from codegen.harness.inputs.fitting import FileHints, Reading, given_readings
 from codegen.harness.inputs.hops import streamed_cases
 from codegen.harness.inputs.input_files import read_files
@@ -58,6 +59,7 @@ if TYPE_CHECKING:
 Data = File | Mapping[str, ArrayLike]
 Cases = Iterable[Sequence[ArrayLike]]
 Runtime = Literal["tflm", "litert", "onnxruntime"]
+TimedRuntime = Literal["litert", "onnxruntime"]
 Activations = Literal["int8", "int16"]
 # One layer's name, or several.
 Layers = str | Sequence[str]
@@ -206,8 +208,16 @@ class Model:
         job = QuantizeJob(source._file, written, source._as_filed, activations, limit, *named)
         return job.run(_dataset(data, job.graph, reading))
 
-    def bench(self) -> Report:
+    def bench(self, against: TimedRuntime | None = None) -> Report:
         """What `lite2c bench --json` prints."""
+        from codegen.harness.bench.wall_time import Rival, check_rival, wall_time
+        from codegen.report.wall_time import wall_time_report
+
+        target = self.analysis.options.target
+        if rival := None if against is None else Rival(against, self._file):
+            check_rival(rival, target)
+        if is_this_machine(target):
+            return wall_time_report(self.build, wall_time(self.build, rival))
         return bench_report(self.build, benching.bench(self.build))
 
     # The rest serves the command line, and is not promised to stay.

@@ -82,11 +82,7 @@ def run_litert(
 ) -> Results:
     interpreter = _litert(content)
     inputs = interpreter.get_input_details()
-    first = _with_state(cases[0], state, [pair.initial for pair in state])
-    for details, value in zip(inputs, first, strict=True):
-        if tuple(details["shape"]) != value.shape and -1 in details["shape_signature"]:
-            interpreter.resize_tensor_input(details["index"], value.shape)
-    interpreter.allocate_tensors()
+    set_litert_shapes(interpreter, _with_state(cases[0], state, [pair.initial for pair in state]))
 
     def run(case: Sequence[Array]) -> list[Array]:
         for details, value in zip(inputs, case, strict=True):
@@ -95,6 +91,14 @@ def run_litert(
         return [np.array(interpreter.get_tensor(i)) for i in tensor_ids]
 
     return in_turn(run, cases, state)
+
+
+def set_litert_shapes(interpreter: Any, case: Sequence[Array]) -> None:
+    """Gives any open sizes those of the case, and allocates the tensors."""
+    for details, value in zip(interpreter.get_input_details(), case, strict=True):
+        if tuple(details["shape"]) != value.shape and -1 in details["shape_signature"]:
+            interpreter.resize_tensor_input(details["index"], value.shape)
+    interpreter.allocate_tensors()
 
 
 def run_litert_signature(
@@ -144,16 +148,15 @@ def onnx_runner(content: bytes) -> Callable[[Sequence[Array]], list[Array]]:
     # An error still reaches the caller, as an exception.
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    return lambda case: list(session.run(None, onnx_feeds(session, case)))
 
-    def run(case: Sequence[Array]) -> list[Array]:
-        # lite2c reads a classical model's doubles as float32.
-        fed = {
-            end.name: value.astype(np.float64) if end.type == "tensor(double)" else value
-            for end, value in zip(session.get_inputs(), case, strict=True)
-        }
-        return list(session.run(None, fed))
 
-    return run
+def onnx_feeds(session: Any, case: Sequence[Array]) -> dict[str, Array]:
+    """The inputs by their names. lite2c reads a classical model's doubles as float32."""
+    return {
+        end.name: value.astype(np.float64) if end.type == "tensor(double)" else value
+        for end, value in zip(session.get_inputs(), case, strict=True)
+    }
 
 
 def as_numbers(value: Any, classes: Classes) -> Array:

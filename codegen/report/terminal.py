@@ -304,7 +304,43 @@ def show_verification(report: Report) -> None:
         say(f"FAIL: {fault}", "bold red")
 
 
+def _sizes(report: Report) -> None:
+    for label, key in (("Flash", "flash"), ("Static RAM", "ram"), ("Stack", "stack")):
+        if (size := report[f"{key}_bytes"]) is not None:
+            say(f"{label:<11}{size:>12,} bytes")
+
+
+def _show_wall_time(report: Report) -> None:
+    def cells(layer: Report) -> tuple[object, ...]:
+        time, macs = layer["milliseconds"], layer["macs"]
+        rate = f"{macs / time / 1e6:.1f}" if macs and time else ""
+        share = f"{time / in_layers:.1%}" if time else ""
+        return layer["name"], _kernel(layer), macs or "", f"{time:.4f}", rate, share
+
+    in_layers = sum(layer["milliseconds"] for layer in report["layers"])
+    headings = "layer", "kernel", "MACs>", "ms>", "GMAC/s>", "share>"
+    show_table(headings, map(cells, report["layers"]))
+    say(f"Time       {report['milliseconds']:>12,.4f} ms", "bold")
+    if other := report.get("against"):
+        window = " on a whole window" * ("stream" in report)
+        say(
+            f"Against    {other['milliseconds']:>12,.4f} ms for {other['runtime']} "
+            f"{other['version']}{window}, of which the call from Python takes about "
+            f"{other['call_milliseconds']:.4f}"
+        )
+        say(f"Ratio      {other['ratio']:>12.2f} of that time", "bold")
+    _sizes(report)
+    _stream(report)
+    if spent := report.get("per_second"):
+        load = spent["milliseconds"] / 1000
+        say(f"A second of input is {spent['runs']:,g} runs: {load:.2%} of the core.")
+    say(report["timing"])
+
+
 def show_benchmark(report: Report) -> None:
+    if "cpu" in report:
+        _show_wall_time(report)
+        return
     is_timed = report["cycles"] is not None
     unit = "cycles" if is_timed else "instructions"
     columns = {"ms>": "milliseconds", "cycles>": "cycles", "stalls>": "stall_cycles"}
@@ -333,8 +369,7 @@ def show_benchmark(report: Report) -> None:
     else:
         _estimate(report)
     say(f"Instructions {report['instructions']:>10,}", None if is_timed else "bold")
-    for label, key in (("Flash", "flash"), ("Static RAM", "ram"), ("Stack", "stack")):
-        say(f"{label:<11}{report[f'{key}_bytes']:>12,} bytes")
+    _sizes(report)
     _stream(report)
     _per_second(report)
     say(f"Instructions were counted on {report['ran_on']}. {report['timing']}")

@@ -12,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from codegen.support import limits
 from codegen.support.errors import Refusal, describe_faults
+from codegen.support.processor import is_linux_on
 from codegen.support.toml_files import plain_keys, read_toml
 from codegen.target.timings import ASSUMED_TIMINGS, TIMINGS, Timings
 
@@ -32,6 +33,8 @@ _HINTS = (
 
 # The table of a built-in target that has its optional memories.
 _OPTIONAL = "optional_memories"
+# The table of a built-in target that says which machines can run its programs without an emulator.
+_NATIVE = "native"
 
 _UNITS = {"": 1, "b": 1, "kib": 2**10, "mib": 2**20}
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
@@ -369,6 +372,15 @@ def load_target(
 
 
 def _builtin_table(name: object) -> dict[str, Any]:
+    """On a machine that is the target, that machine's own compiler builds, and nothing emulates."""
+    table = _shipped_table(name)
+    if (native := table.pop(_NATIVE, None)) and is_linux_on(**native):
+        own = {"compiler": "gcc", "packages": "gcc", "runner": []}
+        return _merged(table, {"toolchain": own})
+    return table
+
+
+def _shipped_table(name: object) -> dict[str, Any]:
     known = str(name).lower()
     if known not in builtin_targets():
         raise Refusal(
@@ -376,7 +388,7 @@ def _builtin_table(name: object) -> dict[str, Any]:
         )
     text = (files("codegen.targets") / f"{known}.toml").read_text(encoding="utf-8")
     table = {"name": known, **tomllib.loads(text)}
-    return _merged(_builtin_table(table.pop("extends")), table) if "extends" in table else table
+    return _merged(_shipped_table(table.pop("extends")), table) if "extends" in table else table
 
 
 def _user_table(path: Path) -> dict[str, Any]:

@@ -112,7 +112,7 @@ def test_a_missing_tool_is_named(monkeypatch):
 
 
 def test_bench():
-    assert "has no emulator" in lite2c("bench net.tflite", 2).stderr
+    assert "has no emulator" in lite2c("bench net.tflite --target arc-emsdp", 2).stderr
     need_tools("cortex-m4")
     tuned, plain = (
         report(f"bench net.tflite --target cortex-m4 {more}")

@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from codegen.emit.build import Build
+from codegen.harness.bench.sizes import image_sizes
+from codegen.harness.bench.stopwatch import Stopwatch, is_under_user_mode
 from codegen.harness.bench.times import Time, TimedRun
 from codegen.harness.run import tools
 from codegen.harness.run.workspace import AfterReset, Case, Record, Workspace, workspace
@@ -28,9 +30,10 @@ _PROGRESS_BYTES = 8
 @dataclass(frozen=True)
 class Benchmark:
     instructions: int
-    flash_bytes: int
+    flash_bytes: int | None
     static_ram_bytes: int
-    stack_bytes: int
+    # It is not measured under an operating system.
+    stack_bytes: int | None
     # From a second build with hooks, so a few instructions off. Copies are only in the total.
     layers: Mapping[Candidate, int]
     # By the cycle model, or else why there is no such count.
@@ -44,10 +47,12 @@ def bench(build: Build, by_layer: bool = True) -> Benchmark:
     """One run on seeded noise. The count barely depends on the input."""
     target = build.options.target
     emulator = target.emulator
+    if emulator is None and is_under_user_mode(target):
+        return _under_user_mode(build, by_layer)
     if emulator is None:
         raise Refusal(
-            f"Target {target.name} has no emulator, so its instructions cannot be counted. "
-            "Use one that has, such as --target cortex-m4."
+            f"Target {target.name} has no emulator, and is not this machine, so it cannot be "
+            "measured. Use one such as --target cortex-m4 or --target host."
         )
     # Otherwise the first run would give the state its first values, and be charged for that.
     case = AfterReset(stimuli(build.graph)["noise"])
@@ -55,7 +60,7 @@ def bench(build: Build, by_layer: bool = True) -> Benchmark:
     with workspace(build) as space:
         fine, coarse = _run_twice(space, space.link_plain(), case, 0)
         alone = space.folder / space.link_alone()
-        flash, ram = _image_sizes(alone)
+        flash, ram = image_sizes(alone)
         timed = _why_untimed(target) or _timed(build, alone, case, fine)
         time = timed if isinstance(timed, str) else timed.total
         longest = None if isinstance(timed, str) else max(timed.instalments, default=None)
@@ -79,6 +84,15 @@ def bench(build: Build, by_layer: bool = True) -> Benchmark:
         ram += _PROGRESS_BYTES
     stack = fine.measured.stack_bytes
     return Benchmark(total - empty, flash, ram, stack, layers, time, times, longest)
+
+
+def _under_user_mode(build: Build, by_layer: bool) -> Benchmark:
+    with workspace(build) as space:
+        watch = Stopwatch(build, space)
+        layers = watch.layers(runs=1) if by_layer else {}
+        flash = watch.flash_bytes
+    why = f"lite2c only estimates the cycles of {build.options.target.name}, unless it runs on one"
+    return Benchmark(int(watch.first_run), flash, build.plan.total_size, None, layers, why, {})
 
 
 def _why_untimed(target: Target) -> str:
@@ -120,17 +134,3 @@ def _run_twice(space: Workspace, program: str, case: Case, hook_bytes: int) -> l
         space.execute(program, [case], hook_bytes, shift).completed()[0]
         for shift in (tools.EXACT_SHIFT, 0)
     ]
-
-
-def _image_sizes(image: Path) -> tuple[int, int]:
-    """Bytes of flash and of static RAM."""
-    from elftools.elf.constants import SH_FLAGS
-    from elftools.elf.elffile import ELFFile
-
-    with image.open("rb") as file:
-        headers = [section.header for section in ELFFile(file).iter_sections()]
-    loaded = [header for header in headers if header.sh_flags & SH_FLAGS.SHF_ALLOC]
-    return (
-        sum(header.sh_size for header in loaded if header.sh_type != "SHT_NOBITS"),
-        sum(header.sh_size for header in loaded if header.sh_flags & SH_FLAGS.SHF_WRITE),
-    )

@@ -1,7 +1,7 @@
 """A temporary folder in which a model's C is built into test programs and run."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
@@ -124,6 +124,21 @@ class Workspace:
         late_copies = most_copies_under_way(self._build.plan.schedule) if copies_late else 0
         return self._link_included(hooks, hooks=True, late_copies=late_copies)
 
+    def link_timed(self, hooks: bool, **context: object) -> str:
+        """With `harness/stopwatch.c.j2` as the board, whose `hooks` mark each call of a layer."""
+        self._render("stopwatch.c", "stopwatch.c", **context)
+        model = "timed-model.c" if hooks else f"model/{self._name}.c"
+        if hooks:
+            self._render("watched.c", model, hooks=True, late_copies=0)
+        return self._link("layers.elf" if hooks else "timed.elf", ["stopwatch.c", "main.c", model])
+
+    def model_objects(self) -> list[Path]:
+        """The model's own code and constants, compiled and not linked."""
+        sources = [f"model/{self._name}.c", f"model/{self._name}_weights.c"]
+        return [
+            self.folder / self._object(s) for s in sources + ["blob.c"] * bool(self._build.blob)
+        ]
+
     def link_alone(self) -> str:
         """Only the model and the library code that it pulls in. It is measured, never run."""
         graph = self._build.graph
@@ -151,8 +166,10 @@ class Workspace:
         cases: Sequence[Case],
         hook_bytes: int = 0,
         shift: int = tools.EXACT_SHIFT,
+        variables: Mapping[str, str] | None = None,
     ) -> Execution:
-        """`hook_bytes` is how much the program's hooks write during one run."""
+        """`hook_bytes` is how much the program's hooks write during one run. `variables` are
+        added to its environment."""
         with (self.folder / "input.bin").open("wb") as file:
             for case in cases:
                 marker = _STARTS_AFRESH if isinstance(case, AfterReset) else _KEEPS_STATE
@@ -164,7 +181,9 @@ class Workspace:
         runner = self._target.toolchain.runner
         native = [*runner, f"./{program}"] if runner else [str(self.folder.absolute() / program)]
         command = tools.emulator_command(emulator, program, shift) if emulator else native
-        result = tools.run_tool(command, self.folder, **self._vendor.environment)
+        result = tools.run_tool(
+            command, self.folder, **self._vendor.environment, **(variables or {})
+        )
         data = written.read_bytes()
         size = hook_bytes + _MEASUREMENTS_BYTES + sum(t.nbytes for t in self._build.graph.outputs)
         count, partial = divmod(len(data), size)
@@ -221,7 +240,7 @@ class Workspace:
         return program
 
     def _board_objects(self, only_libc: bool) -> list[str]:
-        """From the board's own folder. Like a toolchain's libraries, they ignore the user's flags."""
+        """From the board's folder. Like a toolchain's libraries, they ignore the user's flags."""
         if not (emulator := self._target.emulator):
             return []
         folder = f"{emulator.board}/{_LIBC * only_libc}"
