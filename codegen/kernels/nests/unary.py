@@ -68,6 +68,11 @@ def _lower(op: Op) -> Lowering:
     return replace(lowering, template="nests/unary.c.j2")
 
 
+def _has_one_scale(op: Op) -> bool:
+    source = op.input(0)
+    return not (source.is_constant or (source.quantization and source.quantization.per_channel))
+
+
 def unary(micro: Microkernel) -> Iterator[Kernel]:
     """The microkernel is a `UnaryRun`."""
     for kind in (*_OF_FLOATS, "LEAKY_RELU"):
@@ -75,6 +80,6 @@ def unary(micro: Microkernel) -> Iterator[Kernel]:
     in_range = Rule("a multiplier from 2^-23 to 2^12", lambda op: _formula(op) is not None)
     for source, to in product(("float32", *INTEGERS), INTEGERS):
         yield micro.kernel("quantize", ["QUANTIZE"], f"{source} to {to}", _lower, in_range)
-    one_scale = Rule("a computed input", lambda op: not op.input(0).is_constant)
+    one_scale = Rule("a computed input with one scale", _has_one_scale)
     for types in INTEGERS:
         yield micro.kernel("dequantize", ["DEQUANTIZE"], types, _lower, one_scale)
