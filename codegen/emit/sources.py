@@ -139,7 +139,8 @@ def render_sources(
     graph: Graph, plan: Plan, options: Options, stream: Streamed | None = None
 ) -> tuple[dict[str, str], Blob | None, int]:
     """Each file's name and text, the blob if the weights are separate, and the code's bytes."""
-    name, schedule, known = options.name, plan.schedule, builtin_backends(options.target)
+    name, schedule = options.name, plan.schedule
+    known = builtin_backends(options.target, only_listed=True)
     is_separate, is_instance = options.weights is Weights.SEPARATE, options.arena is Arena.INSTANCE
     constants = blob_arrays(plan) if is_separate else constant_arrays(plan.all_buffers, name)
     arrays = list(dict.fromkeys(constants.values()))

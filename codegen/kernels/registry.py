@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from codegen.kernels.backend import Backend
 from codegen.kernels.general import generalised
+from codegen.kernels.instruction_set import InstructionSet
 from codegen.kernels.isa.arm_dsp import ARM_DSP
 from codegen.kernels.isa.helium import HELIUM
 from codegen.kernels.isa.mac16 import MAC16
@@ -23,10 +24,20 @@ PORTABLE = SCALAR.backend_name
 PLUGIN = "plugin"
 
 
-def builtin_backends(target: Target, specialises: bool = True) -> dict[str, Backend]:
-    """Our own and the vendors', whether or not the target can run them."""
+def builtin_backends(
+    target: Target, specialises: bool = True, *, only_listed: bool = False
+) -> dict[str, Backend]:
+    """Our own and the vendors', whether or not the target can run them.
+
+    Making kernels takes time, so with `only_listed` a set that the target does not list has none.
+    """
+
+    def of_set(isa: InstructionSet) -> Backend:
+        is_wanted = not only_listed or isa.backend_name in (*target.backends, PORTABLE)
+        return isa.backend(target.core, specialises) if is_wanted else Backend(isa.backend_name, ())
+
     backends = (
-        *(isa.backend(target.core, specialises) for isa in INSTRUCTION_SETS.values()),
+        *map(of_set, INSTRUCTION_SETS.values()),
         acl.backend(target),
         cmsis_nn.backend(target),
         *mli.backends(target),
@@ -38,7 +49,7 @@ def builtin_backends(target: Target, specialises: bool = True) -> dict[str, Back
 def backends_for(options: Options) -> tuple[Backend, ...]:
     """In the target's order, from the one that --kernels names."""
     target, first = options.target, options.kernels
-    known = builtin_backends(target, options.specialises)
+    known = builtin_backends(target, options.specialises, only_listed=True)
     for name in (*target.backends, *filter(None, [first])):
         if name not in known:
             raise Refusal(f"There is no back end {name!r}. Choose one of {', '.join(known)}.")

@@ -27,8 +27,8 @@ from tests.support.guards import guarded, layer_faults
 # One channel, and counts on each side of a multiple of any vector's lanes.
 _TELLING_COUNTS = (1, 15, 16, 17)
 # Unrolled intrinsics take many times as long to build as assembly. So unless LITE2C_NETWORKS asks
-# for more, such a set gets one count for each remainder by 16, and the smallest and the largest.
-_FEWER_COUNTS = sorted({1, 2, 3, COUNTS[-1], *(n + n % 4 * 16 for n in range(1, 17))})
+# for more, such a set gets counts below, at and past each width of vector and of block.
+_FEWER_COUNTS = (1, 3, 8, 15, 16, 17, 28, 43, 70)
 _LINEAR = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 # These kernels' layers come only from an ONNX file, or from a pass. Other tests run them.
 _NOT_IN_SWEEP = re.compile("round_|recurrence|.*_rescaled|(add|sub)_s8_s16")

@@ -58,7 +58,8 @@ def audit(sources: Mapping[str, str], prefix: str, target: Target) -> list[str]:
 
 def _stand_ins(target: Target) -> dict[str, str]:
     """For vendors' headers."""
-    libraries = filter(None, (backend.library for backend in builtin_backends(target).values()))
+    backends = builtin_backends(target, only_listed=True).values()
+    libraries = filter(None, (backend.library for backend in backends))
     return {library.header: stand_in_header(library) for library in libraries if library.header}
 
 

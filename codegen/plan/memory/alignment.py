@@ -14,7 +14,7 @@ def aligned_only_memories(plan: Plan, target: Target) -> list[str]:
 
 def library_obstacles(plan: Plan, target: Target, libraries: Collection[str]) -> Iterator[Obstacle]:
     """For each layer that hands such a memory to one of these back ends. lite2c has no say in how
-    a vendor's library reads and writes."""
+    a vendor's library reads and writes, and some of its own vector code starts at any address."""
     found = {}
     for call in calls(plan.schedule.body):
         # A loop or a branch keeps its bodies' tensors in its own scratch.
@@ -28,7 +28,7 @@ def library_obstacles(plan: Plan, target: Target, libraries: Collection[str]) ->
         yield Obstacle(
             f"{backend} may make unaligned accesses to memory {name}, where they can fault",
             f"If that memory takes them, set memories.{name}.unaligned_access = true in the "
-            "target file. Otherwise use lite2c's own kernels, as with --kernels portable.",
+            "target file. Otherwise use kernels that make none, as with --kernels portable.",
             layer,
         )
 
