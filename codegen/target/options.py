@@ -83,7 +83,8 @@ class Options:
 
     def for_body(self, keep_io: bool) -> "Options":
         """A loop or a branch is planned in one piece of memory, of whatever size it needs."""
-        memories = {MAIN_MEMORY: Memory(), FLASH: self.target.flash}
+        frame = Memory(alignment=self.target.ram.alignment)
+        memories = {MAIN_MEMORY: frame, FLASH: self.target.flash}
         target = self.target.model_copy(update={"memories": memories})
         goal = self.goal if self.ram is None else Goal.RAM
         whole = replace(self, ram=None, arena=Arena.STATIC, input_rows=False, step_cycles=None)

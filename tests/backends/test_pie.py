@@ -23,7 +23,7 @@ from codegen.ops.linear.convolution import OPERATORS
 from codegen.support.errors import Refusal
 from codegen.target.options import Arena, Goal, Options, Weights
 from tests.support import layers
-from tests.support.builder import model
+from tests.support.builder import Layer, Subgraph, Tensor, constant, model
 from tests.support.catalogue import retyped
 from tests.support.compiling import analysed, built, faults, need_tools, strict_target
 from tests.support.corpus import xtensa_runner
@@ -31,6 +31,7 @@ from tests.support.graphs import HarshNetwork
 from tests.support.guards import guarded, layer_faults, telling_cases
 from tests.support.layers import int8
 from tests.support.retraining import retrained
+from tests.support.stateful import LOOP
 
 TARGET = "esp32s3"
 
@@ -234,6 +235,23 @@ def test_separate_weights_keep_to_code_that_suits_any():
     # Its own weights would fit the lanes, but others might not.
     long = parse_model(model(layers.depthwise(int8(1, 7, 7, 16), 1, (6, 6))))
     assert backends(build(analyse(long, options))) != ["pie"]
+
+
+def test_the_buffers_of_a_loop_are_aligned_too():
+    test, inner, outer, final = ([Tensor((), "int32"), int8(1, 17, scale=0.0625)] for _ in range(4))
+    count, product = (
+        layers.binary("ADD", inner[0], constant(1, np.int32)),
+        layers.dense(inner[1], 17),
+    )
+    graphs = [
+        Subgraph([Layer("LESS", [test[0], constant(50, np.int32)], Tensor((), "bool"))], test),
+        Subgraph([count, product], inner, [count.output, product.output]),
+    ]
+    turns = Layer("WHILE", outer, final[0], LOOP, (final[1],))
+    plan = built(model(turns, outputs=[final[1]], others=graphs), TARGET).plan
+    ((_, body),) = plan.bodies.values()
+    assert len(body.offsets) > 3
+    assert {offset % 16 for offset in body.offsets.values()} == {0}
 
 
 @pytest.mark.slow
