@@ -130,7 +130,10 @@ def _build_for_xtensa(
     if "-c" not in arguments:
         return run_tool(xtensa.linker_command(tools.linker, arguments), folder)
     *others, _, made = ("-S" if own == "-c" else own for own in arguments)
-    compiled = run_tool(xtensa.compiler_command(toolchain, [*others, "-o", "-"]), folder)
+    command = xtensa.compiler_command(toolchain, [*others, "-o", "-"])
+    compiled = run_tool(command, folder)
+    if compiled.returncode and xtensa.TABLE_CRASH in compiled.stderr:
+        compiled = run_tool([*command, *xtensa.WITHOUT_COMBINER], folder)
     if compiled.returncode:
         return compiled
     (folder / f"{made}.s").write_text(xtensa.with_literals_apart(compiled.stdout), encoding="utf-8")

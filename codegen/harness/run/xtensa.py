@@ -20,8 +20,13 @@ _COMPILER_FLAGS = (
     "-fno-integrated-as",
     # clang misaligns the stack for an array of variable length.
     "-Werror=vla",
+    "-fno-crash-diagnostics",
     *(word for name in _OPTIONS for word in ("-Xclang", "-target-feature", "-Xclang", f"+{name}")),
 )
+# clang 22 crashes where its combiner turns a choice between two float constants into a table. These
+# are the mark of that crash, and the flags for another try, whose code is right but longer.
+TABLE_CRASH = "TargetConstantPool"
+WITHOUT_COMBINER = ("-mllvm", "-combiner-disabled")
 # The first number in a literal's name is that of its function.
 _LITERAL = re.compile(r"\s*\.literal (?P<name>\D+(?P<function>\d+)\w*), (?P<value>.*)")
 
