@@ -42,8 +42,9 @@ check-generated: $(VENV)/installed
 	$(LITE2C) build examples/lite2c.toml --check
 	$(LITE2C) ops --markdown | diff docs/operators.md -
 
-bench: $(VENV)/installed
+bench: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/speed.py $(BENCH_FLAGS)
+	$(BIN)/python benchmarks/linux.py $(BENCH_FLAGS)
 
 bench-memory: $(VENV)/installed
 	$(BIN)/python benchmarks/memory.py $(BENCH_FLAGS)

@@ -34,7 +34,11 @@ def need_qemu(target):
 def test_host_is_timed():
     result = report("bench sub.tflite")
     assert f"measured on this machine's {result['cpu']}" in result["timing"]
-    assert (result["cycles"], result["instructions"], result["ran_on"]) == (None, None, "this machine")
+    assert (result["cycles"], result["instructions"], result["ran_on"]) == (
+        None,
+        None,
+        "this machine",
+    )
     assert [layer["milliseconds"] >= 0 for layer in (result, *result["layers"])] == [True, True]
     assert result["ram_bytes"] == report("inspect sub.tflite")["memory"]["ram"]
     assert "against" not in result
@@ -78,7 +82,9 @@ def test_an_aarch64_machine_uses_its_own_compiler(monkeypatch, machine, cores, n
     for name in ("cortex-a53", "cortex-a76"):
         Path("board.toml").write_text(f'extends = "{name}"')
         for target in load_target(name), load_target("board.toml"):
-            assert is_this_machine(target) == (target.toolchain.compiler == "gcc") == (name in native)
+            assert (
+                is_this_machine(target) == (target.toolchain.compiler == "gcc") == (name in native)
+            )
             assert f"-mcpu={name}" in target.toolchain.flags
 
 
@@ -125,7 +131,13 @@ def test_litert_runs_the_same_part_of_the_model(ends):
 def test_onnx_runtime_gets_its_own_state():
     path, state = caches()
     result = codegen.load(path, state=state).bench("onnxruntime")
-    assert set(result["against"]) == {"runtime", "version", "milliseconds", "call_milliseconds", "ratio"}
+    assert set(result["against"]) == {
+        "runtime",
+        "version",
+        "milliseconds",
+        "call_milliseconds",
+        "ratio",
+    }
 
 
 @pytest.mark.slow

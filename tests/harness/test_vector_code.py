@@ -30,14 +30,19 @@ def loaded(tmp_path, **options):
 
 
 def test_plain_c_stays_for_few_runs_and_for_the_users_own_choices(tmp_path):
-    assert vector_code.faster_build(loaded(tmp_path).build, 100) is None
-    for options in {"kernels": "portable"}, {"target": "rv32imc"}:
-        assert vector_code.faster_build(loaded(tmp_path, **options).build, 10**9) is None
+    for runs, options in (
+        (100, {}),
+        (10**9, {"kernels": "portable"}),
+        (10**9, {"target": "rv32imc"}),
+    ):
+        plain = loaded(tmp_path, **options).build
+        assert vector_code.faster_build(plain, runs) is plain
 
 
 def test_a_compiler_without_the_flags_gets_plain_c(tmp_path, monkeypatch):
     monkeypatch.setattr(vector_code, "_PLAIN_FLOATS", ("-mno-such-flag",))
-    assert vector_code.faster_build(loaded(tmp_path).build, 10**9) is None
+    plain = loaded(tmp_path).build
+    assert vector_code.faster_build(plain, 10**9) is plain
 
 
 @pytest.mark.slow
@@ -68,4 +73,4 @@ def test_evaluate_gives_the_same_report(tmp_path, monkeypatch):
         vector_code, "with_vector_integers", lambda *given: made.append(make(*given)) or made[-1]
     )
     assert own.evaluate(data) == expected
-    assert [each is not None for each in made] == [True]
+    assert [each.options.target.name != "host" for each in made] == [True]

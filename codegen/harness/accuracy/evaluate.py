@@ -21,6 +21,7 @@ from codegen.harness.accuracy.scores import (
 from codegen.harness.inputs.datasets import Dataset
 from codegen.harness.inputs.fitting import Reading, fitted_case, real_values, squeezed
 from codegen.harness.inputs.hops import runs_of_window
+from codegen.harness.run.vector_code import faster_build
 from codegen.harness.run.workspace import AfterReset, Case, outputs_of, workspace
 from codegen.ir import Array, Graph, Tensor, format_shape
 from codegen.ops.parts import output_parts
@@ -142,7 +143,8 @@ def evaluate(build: Build, dataset: Dataset, score: Score, baseline: Build | Non
         comparison = BaselineComparison(score, baseline.analysis.source, dataset)
     labels = repeat(None) if dataset.labels is None else iter(dataset.labels)
     with ExitStack() as stack:
-        run, run_baseline = _runner(build, stack), baseline and _runner(baseline, stack)
+        run = _runner(faster_build(build, dataset.count), stack)
+        run_baseline = baseline and _runner(faster_build(baseline, dataset.count), stack)
         for batch in _batches(dataset, build):
             cases = [fitted_case(graph, readings) for readings in batch]
             results, wanted = run(cases), list(islice(labels, len(batch)))

@@ -39,7 +39,7 @@ def is_under_user_mode(target: Target) -> bool:
 
 def _calls_a_library(target: Target) -> bool:
     """Without an emulator, such a target runs on a model of its library or on a simulator."""
-    known = builtin_backends(target)
+    known = builtin_backends(target, only_listed=True)
     return any(known[name].library for name in target.backends)
 
 

@@ -4,11 +4,13 @@ Integer layers give the same bits on every back end of ours. Float layers do not
 kernels fuse their products and add in another order, so those keep `host`'s own code.
 """
 
+import os
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 from codegen.emit.build import Build, build
-from codegen.harness.run.tools import runs_here
+from codegen.harness.run.tools import run_tool, runs_here
 from codegen.kernels.choice import Candidate, Choice
 from codegen.kernels.cost import whole_layer
 from codegen.kernels.registry import PORTABLE, backends_for
@@ -21,7 +23,7 @@ from codegen.target import Target, load_target
 _VECTOR_TARGETS = ("cortex-a76", "cortex-a53", "x86-avx2")
 # Vector code takes seconds longer to plan and compile. It must save more than that, which it does
 # once the runs of plain C are estimated at this many cycles in all.
-_LEAST_CYCLES = 4 * 10**10
+_LEAST_CYCLES = 3 * 10**10
 # Float layers may get slower under `_PLAIN_FLOATS`, so they must be a small part of the work.
 _LEAST_INTEGER_SHARE = 0.75
 # Where the processor has FMA, a compiler would use it in plain C too. GCC 12's vectoriser does so
@@ -29,27 +31,35 @@ _LEAST_INTEGER_SHARE = 0.75
 _PLAIN_FLOATS = ("-ffp-contract=off", "-fno-tree-vectorize")
 
 
-def faster_build(plain: Build, runs: int) -> Build | None:
-    """One with the same results, if this machine has one that repays its making in so many runs."""
+def faster_build(plain: Build, runs: int) -> Build:
+    """One with the same results. It is `plain`, unless another repays its making in these runs."""
     options, steps = plain.options, plain.plan.schedule.steps
     if options.kernels or options.target != load_target("host"):
-        return None
+        return plain
     cycles = {step: whole_layer(step, options.target.flash).cycles for step in steps}
     in_integers = sum(count for step, count in cycles.items() if _is_exact(step))
     least = max(_LEAST_INTEGER_SHARE * plain.plan.total_cycles, _LEAST_CYCLES / max(runs, 1))
     if in_integers < least:
-        return None
-    own = next(filter(_is_native, map(load_target, _VECTOR_TARGETS)), None)
-    return own and with_vector_integers(plain, own)
+        return plain
+    vector = native_vector_target()
+    return with_vector_integers(plain, vector) if vector else plain
+
+
+def native_vector_target() -> Target | None:
+    """The fastest one that this machine's compiler can build for, and its processor can run."""
+    return next(filter(_is_native, map(load_target, _VECTOR_TARGETS)), None)
 
 
 def _is_native(target: Target) -> bool:
     toolchain = target.toolchain
-    return not toolchain.runner and bool(shutil.which(toolchain.compiler)) and runs_here(target)
+    if toolchain.runner or not shutil.which(toolchain.compiler):
+        return False
+    empty_file = [toolchain.compiler, *toolchain.flags, *_PLAIN_FLOATS, "-E", "-xc", os.devnull]
+    return run_tool(empty_file, Path()).returncode == 0 and runs_here(target)
 
 
-def with_vector_integers(plain: Build, vector: Target) -> Build | None:
-    """`plain`, with the kernels of the target `vector` in its integer layers."""
+def with_vector_integers(plain: Build, vector: Target) -> Build:
+    """`plain`, with the kernels of the target `vector` in its integer layers if that is safe."""
     host, flags = plain.options.target, (*vector.toolchain.flags, *_PLAIN_FLOATS)
     # The other layers' helpers are printed for the core, so its registers stay as they were.
     unit = vector.core.model_dump(include={"dot_product", "timings"})
@@ -71,9 +81,9 @@ def with_vector_integers(plain: Build, vector: Target) -> Build | None:
         faster = build(analysis)
     except Refusal:
         # The vector kernels may not fit a budget such as --ram.
-        return None
+        return plain
     # The new plan may give a float layer another form or other slices, and so other roundings.
-    return faster if _inexact_calls(faster) == _inexact_calls(plain) else None
+    return faster if _inexact_calls(faster) == _inexact_calls(plain) else plain
 
 
 def _is_exact(step: Candidate) -> bool:
