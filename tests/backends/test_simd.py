@@ -51,7 +51,7 @@ def small_network():
 
 
 def assert_runs_right(compiled, **toolchain):
-    """The C as a user gets it gives the reference's outputs, with this in the target's toolchain."""
+    """The C as shipped gives the reference's outputs, with these changes to the toolchain."""
     target = compiled.options.target
     target = target.model_copy(update={"toolchain": target.toolchain.model_copy(update=toolchain)})
     analysis = replace(compiled.analysis, options=replace(compiled.options, target=target))
@@ -212,8 +212,11 @@ def test_layers_that_round_their_input_and_onnx_recurrences(target, tmp_path):
     recurrent = onnx_nets.analysed(net.save(tmp_path, *ends), target, ram=2**30)
     names = set()
     for analysis in (analysed(content, target, ram=2**30), recurrent):
-        assert layer_faults(compiled := guarded(analysis)) == []
-        names |= {name.split("_")[0] for backend, name in kernels(compiled) if backend != "portable"}
+        compiled = guarded(analysis)
+        assert layer_faults(compiled) == []
+        names |= {
+            name.split("_")[0] for backend, name in kernels(compiled) if backend != "portable"
+        }
     assert names >= {"round", "conv", "dense", "recurrence"}
 
 
@@ -272,7 +275,9 @@ def test_curves_are_accurate_in_each_value(target, flags):
     ends = 0, 87.5, 88.7, 88.8, 200, 3e38, np.inf
     x = np.array([*np.geomspace(1e-30, 1, 200), *np.linspace(1, 87, 500), *ends], np.float32)
     x = np.array([*x, *-x, np.nan], np.float32)
-    stack = [Layer(kind, [Tensor(x.shape)], Tensor(x.shape)) for kind in ("EXP", "LOGISTIC", "TANH")]
+    stack = [
+        Layer(kind, [Tensor(x.shape)], Tensor(x.shape)) for kind in ("EXP", "LOGISTIC", "TANH")
+    ]
     near = np.linspace(-8, 8, 500, dtype=np.float32)
     stack.append(Layer("GELU", [Tensor(near.shape)], Tensor(near.shape), {"approximate": False}))
     content, inputs = model(*stack), [x, x, x, near]

@@ -81,7 +81,7 @@ class RowLayout(NamedTuple):
         columns = _inputs_under(window.columns, window.columns.outputs)
         return cls(dtype, columns * window.depth, 0, slack)
 
-    def count(self, window: Window, rows: int) -> int:
+    def elements(self, window: Window, rows: int) -> int:
         """The elements of a strip for so many rows of output."""
         return self.origin + _inputs_under(window.rows, rows) * self.pitch + self.slack
 
@@ -102,7 +102,7 @@ def direct(
         per_row = micro.cycles.widen_row + micro.cycles.widen_value * halfwords
 
         def size(rows: int) -> int:
-            return stored.dtype.size * stored.count(window, rows)
+            return stored.dtype.size * stored.elements(window, rows)
 
         for rows in _heights(window, size):
             widening = _inputs_under(window.rows, rows) * per_row / rows
@@ -130,7 +130,7 @@ def direct(
         }
         constants, scratch = (
             constants_of(packing),
-            Scratch("strip", stored.dtype, stored.count(window, rows)),
+            Scratch("strip", stored.dtype, stored.elements(window, rows)),
         )
         lowering = Lowering("nests/direct.c.j2", window, {"in": op.input(0)}, parameters)
         return replace(

@@ -43,7 +43,7 @@ def _requantising(op: Op) -> Formula | None:
         # TFLite Micro has no second rounding of such a multiplier, so nothing may be shifted out.
         scale = Scale(multiplier.mantissa, op.output.zero_point, 0)
         bits, rescale = multiplier.shift, Rescale(RoundingMode.TWICE_UP, scale, op.output.dtype)
-    return rescale and ("requantise", (zero, bits, rescale))
+    return ("requantise", (zero, bits, rescale)) if rescale else None
 
 
 def _formula(op: Op) -> Formula | None:

@@ -1,4 +1,4 @@
-"""The intrinsics of AVX2 and FMA. `templates/isa/avx2/` has what takes more than an expression."""
+"""The intrinsics of AVX2 and FMA. `templates/isa/avx2/` has the longer sequences."""
 
 from codegen.ir import DType
 from codegen.kernels.isa.simd.unit import Lanes, Product, VectorUnit

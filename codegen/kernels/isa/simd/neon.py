@@ -1,4 +1,4 @@
-"""The intrinsics of AArch64's NEON. `templates/isa/neon/` has what takes more than an expression."""
+"""The intrinsics of AArch64's NEON. `templates/isa/neon/` has the longer sequences."""
 
 from dataclasses import replace
 
@@ -50,7 +50,9 @@ _WORDS = {
     "greater": "vreinterpretq_s32_u32(vcgtq_s32({0}, {1}))",
     "low_half": "vmovl_s16(vget_low_s16({0}))",
     "high_half": "vmovl_high_s16({0})",
-    "add_products": "vmlal_high_s16(vmlal_s16({0}, vget_low_s16({1}), vget_low_s16({2})), {1}, {2})",
+    "add_products": (
+        "vmlal_high_s16(vmlal_s16({0}, vget_low_s16({1}), vget_low_s16({2})), {1}, {2})"
+    ),
     "add_low_products": "vmlal_s16({0}, vget_low_s16({1}), vget_low_s16({2}))",
     "add_high_products": "vmlal_high_s16({0}, {1}, {2})",
 }

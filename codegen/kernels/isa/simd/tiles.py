@@ -5,6 +5,7 @@ biases, then the weights in the order of use, and then each word of the scales.
 """
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -30,6 +31,9 @@ _UNROLLED_TAPS = 9
 # The tile of an int8 BATCH_MATMUL. Its panel is padded to a multiple of `lanes` columns.
 PANEL = Geometry(pixels=4, channels=16, lanes=8)
 
+# Where a tile's windows lie. Scratch has room after it, so there a last load may be a whole one.
+Source = Literal["input", "patch", "strip"]
+
 
 @dataclass(frozen=True)
 class VectorTile:
@@ -41,12 +45,9 @@ class VectorTile:
     # The types of the values as the tile reads them, and of the weights as they are stored.
     values: DType = DType.FLOAT32
     weights: DType = DType.FLOAT32
-    # Whether a window in scratch has room after it, so that its last load may be a whole one.
-    has_slack: bool = False
+    source: Source = "input"
     # Whether a block of weights serves all the pixels before the next block starts.
     keeps_weights: bool = False
-    # Whether its windows lie in the strip of the nest `direct`, where any run has room after it.
-    is_in_strip: bool = False
     # Without a row of biases, the sums start from 0.
     has_biases: bool = True
 
@@ -139,22 +140,20 @@ def _movers(unit: VectorUnit, dtype: DType) -> Movers:
     )
 
 
-def _for_nest(
-    packing: Packing, op: Op, unit: VectorUnit, input_bytes: int, **fields: bool
-) -> Packing:
+def _for_nest(packing: Packing, op: Op, unit: VectorUnit, source: Source) -> Packing:
     """Whichever is smaller, the weights or a call's input, is the one that is read repeatedly."""
     size = sum(block.nbytes for block in packing.streams[0].parts) // window_of(op).groups
     assert isinstance(packing.tile, VectorTile)
-    tile = replace(packing.tile, keeps_weights=size > max(_CACHED_BYTES, input_bytes), **fields)
+    input_bytes = op.input(0).nbytes if source == "input" else 0
+    tile = replace(
+        packing.tile, source=source, keeps_weights=size > max(_CACHED_BYTES, input_bytes)
+    )
     return packing._replace(tile=tile, movers=_movers(unit, op.input(0).dtype))
 
 
 def pack_product(op: Op, unit: VectorUnit) -> Packing:
     packing = _packed(*_matrix(op, unit), unit, op.input(0).dtype, geometry_of(op, unit))
-    in_patches = gathers(op, unit)
-    return _for_nest(
-        packing, op, unit, 0 if in_patches else op.input(0).nbytes, has_slack=in_patches
-    )
+    return _for_nest(packing, op, unit, "patch" if gathers(op, unit) else "input")
 
 
 def pack_direct(op: Op, unit: VectorUnit) -> Packing:
@@ -164,7 +163,7 @@ def pack_direct(op: Op, unit: VectorUnit) -> Packing:
     rows = np.pad(rows, ((0, 0), (0, 0), (0, -rows.shape[2] % unit.product_for(dtype).group)))
     matrix = matrix._replace(filters=rows.reshape(len(rows), -1))
     packing = _packed(matrix, scales, unit, dtype, geometry_of(op, unit, in_strips=True))
-    return _for_nest(packing, op, unit, 0, is_in_strip=True)
+    return _for_nest(packing, op, unit, "strip")
 
 
 def strip_rows(op: Op, unit: VectorUnit) -> RowLayout:
@@ -187,9 +186,9 @@ def pack_dynamic(channels: Channels, window: Window, unit: VectorUnit) -> Packin
 
 
 def panel_tile(depth: int, rescale: Rescale) -> tuple[VectorTile, int]:
-    """The tile under a `PanelTile`, and its pixels. Both sides are widened, less their zero points."""
+    """The tile under a `PanelTile`, and its pixels. Both sides come as centred halfwords."""
     halves, epilogue = DType.INT16, Epilogue((rescale,))
-    return VectorTile(depth, epilogue, halves, halves, True, has_biases=False), PANEL.pixels
+    return VectorTile(depth, epilogue, halves, halves, "patch", has_biases=False), PANEL.pixels
 
 
 def pack_depthwise(op: Op, unit: VectorUnit) -> Packing:

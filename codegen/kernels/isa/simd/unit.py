@@ -1,6 +1,6 @@
 """What the shared microkernels know of a vector unit: its intrinsics, its registers and its rates.
 
-Templates know the unit as `v`, so that `v.floats.add(a, b)` prints one set's intrinsic or another's.
+Templates know the unit as `v`, so that `v.floats.add(a, b)` prints that set's own intrinsic.
 """
 
 from collections.abc import Callable, Mapping

@@ -63,7 +63,8 @@ class UnrolledProduct:
         self._pixels, self._in_stride = range(pixels), strides[0]
         self.runs, self.run_stride = strides[2:] or (1, 0)
         self.run = tile.length // self.runs
-        self._may_overread = tile.is_in_strip or (tile.has_slack and not strides[2:])
+        # A tile for patches that is given runs reads its windows in the input after all.
+        self._may_overread = tile.source == "strip" or (tile.source == "patch" and not strides[2:])
 
         lanes, sharers = unit.words.count, len(product.additions)
         self.vectors = -(-width // lanes)
@@ -132,7 +133,7 @@ class UnrolledProduct:
                 yield from self._additions(value, pixel, n, "x0", f"w{n}")
 
     def _vector_by_vector(self, values: range) -> Iterator[Statement]:
-        """Where the product `loads_ahead`, each batch of weights is loaded a turn before its use."""
+        """If the product `loads_ahead`, each batch of weights is loaded a turn before its use."""
         ahead = self.product.ahead(self.vectors)
         size = ahead or 1
         weights = [(value, n) for value in values for n in range(self._weight_vectors)]
@@ -197,7 +198,7 @@ class UnrolledFilter:
         self._per_load = self._lanes if self.is_float else self.row
 
     def folded(self) -> "Fold | None":
-        """If a block has lanes to spare: the same filter on whole vectors, of one or more pixels."""
+        """If a block has spare lanes: the same filter on whole vectors of one or more pixels."""
         channels, stride = self._tile.channels, self._geometry.in_stride
         if channels == self.row or not stride:
             return None
