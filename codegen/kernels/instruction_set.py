@@ -21,12 +21,22 @@ class Guard(NamedTuple):
     message: str
 
 
+class Intrinsics(NamedTuple):
+    """What a set's C takes from the compiler's own header, which `verify` does not parse."""
+
+    header: str
+    types: tuple[str, ...]
+    # A regular expression for the names of its functions.
+    functions: str
+
+
 @dataclass(frozen=True)
 class InstructionSet:
     """A set takes effect once it is in `registry.INSTRUCTION_SETS`, and a target lists it.
 
     Its C and assembly are *helpers*, each known by the path NAME/HELPER. A helper is looked up in
-    `routines`, then in `sources`, and is otherwise `templates/isa/NAME/helpers/HELPER.c.j2`.
+    `routines`, then in `sources`, and is otherwise `templates/isa/NAME/helpers/HELPER.c.j2`,
+    with `templates` in place of NAME if that is given.
     """
 
     name: str
@@ -42,6 +52,7 @@ class InstructionSet:
     templates: str = ""
     # More names for those templates, such as a core's intrinsics.
     vocabulary: Callable[[Core], Mapping[str, object]] = lambda _: {}
+    intrinsics: Intrinsics | None = None
     # Whether its code cannot do without loads and stores at any address.
     needs_unaligned: bool = False
     # For a type of values, the helper clamp(values, count, low, high), which works in place and

@@ -13,10 +13,11 @@ import pytest
 
 from codegen.emit.build import build
 from codegen.harness.run.workspace import run_model
+from codegen.harness.verify.audit import audit
 from codegen.kernels.choice import Choice
 from codegen.ops.interpreter import Interpreter
 from codegen.plan.slices.tiling import Tiling
-from codegen.support.errors import Refusal
+from codegen.support.errors import InternalError, Refusal
 from codegen.target import load_target
 from codegen.target.options import Goal, Weights
 from tests.backends import sweep, test_integer_recurrence, test_lstm_nest
@@ -69,6 +70,7 @@ def test_a_small_network_runs_on_the_vector_unit(target):
     need_tools(target)
     compiled = built(small_network(), target)
     assert {backend for backend, _ in kernels(compiled)} == set(load_target(target).backends)
+    assert audit(compiled.sources, "net", compiled.options.target) == []
     assert_runs_right(compiled)
 
 
@@ -157,9 +159,8 @@ def in_any_form(analysis, rng):
     return replace(analysis, choices=tuple(map(drawn, analysis.choices)))
 
 
-def with_poisoned_gaps(compiled):
-    """The address sanitizer then reports any access, even a read, that leaves a buffer."""
-    compiled = guarded(compiled)
+def poisoned(compiled):
+    """Of a guarded build. The address sanitizer then reports even a read that leaves a buffer."""
     lines = (
         f"__asan_unpoison_memory_region((char *)&ram + {offset}, {buffer.size});"
         for buffer, offset in compiled.plan.offsets.items()
@@ -183,11 +184,25 @@ def test_random_layers_in_any_form_and_slices_stay_within_their_buffers(target, 
     slices = Tiling(), Tiling(), Tiling(2), Tiling(3, 7), Tiling(None, None, 16)
     windows = (op for op in analysis.graph.ops if op.kind.endswith("CONV_2D"))
     compiled = build(in_any_form(analysis, rng), {op.label: rng.choice(slices) for op in windows})
+    assert audit(compiled.sources, "net", compiled.options.target) == []
     # A call of the sanitizer for each access builds much faster than its inline checks.
     flags = "-O1", "-fsanitize=address", "--param=asan-instrumentation-with-call-threshold=0"
     assert_runs_right(
-        with_poisoned_gaps(compiled), flags=(*compiled.options.target.toolchain.flags, *flags)
+        poisoned(guarded(compiled)), flags=(*compiled.options.target.toolchain.flags, *flags)
     )
+
+
+@pytest.mark.slow
+def test_poisoned_gaps_show_a_read_that_changes_no_result():
+    """Or the test above would prove nothing."""
+    need_tools("cortex-a76")
+    content = model(layers.dense(int8(1, 29), 8))
+    compiled = guarded(analysed(content, "cortex-a76", flags=["-fsanitize=address"]))
+    sources = {
+        n: text.replace("= load_13_int8(", "= vld1q_s8(") for n, text in compiled.sources.items()
+    }
+    with pytest.raises(InternalError, match="use-after-poison"):
+        assert_runs_right(poisoned(replace(compiled, sources=sources)))
 
 
 @pytest.mark.slow

@@ -13,7 +13,8 @@ from pycparser.c_parser import ParseError
 
 from codegen.harness.run import tools
 from codegen.harness.run.vendor import stand_in_header
-from codegen.kernels.registry import builtin_backends
+from codegen.kernels.instruction_set import Intrinsics
+from codegen.kernels.registry import INSTRUCTION_SETS, builtin_backends
 from codegen.target import Target
 
 _HEADERS = frozenset(("stdint.h", "stddef.h", "string.h", "math.h"))
@@ -34,11 +35,12 @@ def audit(sources: Mapping[str, str], prefix: str, target: Target) -> list[str]:
     """Each broken promise, in words. Assembly and C++ are not read."""
     tools.require_compiler(target)
     sources = {name: text for name, text in sources.items() if not name.endswith(".cpp")}
+    intrinsics = _intrinsics(target)
     violations = [
         f"{name} includes <{header}>"
         for name, text in sources.items()
         for header in _SYSTEM_INCLUDE.findall(text)
-        if header not in _HEADERS
+        if header not in _HEADERS | {own.header for own in intrinsics}
         and not (header == _OPTIONAL_HEADER and f"__has_include(<{header}>)" in text)
     ]
     headers = _stand_ins(target)
@@ -51,9 +53,15 @@ def audit(sources: Mapping[str, str], prefix: str, target: Target) -> list[str]:
     violations += _foreign_symbols(items, prefix, vendors)
     names = (getattr(item, "name", None) or "" for item in items)
     not_in_c = {name for name in names if name.startswith((f"{prefix}_graph_", f"{prefix}_asm_"))}
-    violations += _bad_calls(items, _LIBRARY | vendors | not_in_c | {f"{prefix}_read_rows"})
+    allowed = _LIBRARY | vendors | not_in_c | {f"{prefix}_read_rows"}
+    violations += _bad_calls(items, allowed, "|".join(own.functions for own in intrinsics))
     violations += _bad_types(units)
     return list(dict.fromkeys(violations))
+
+
+def _intrinsics(target: Target) -> list[Intrinsics]:
+    listed = (isa for isa in INSTRUCTION_SETS.values() if isa.backend_name in target.backends)
+    return [isa.intrinsics for isa in listed if isa.intrinsics]
 
 
 def _stand_ins(target: Target) -> dict[str, str]:
@@ -66,7 +74,8 @@ def _stand_ins(target: Target) -> dict[str, str]:
 def parsed(sources: Mapping[str, str], target: Target) -> Iterator[Any]:
     with TemporaryDirectory(prefix="lite2c-") as folder:
         prelude = files("codegen.templates") / "harness" / "audit_prelude.h"
-        Path(folder, "audit-prelude.h").write_bytes(prelude.read_bytes())
+        vectors = "".join(f"typedef int {', '.join(own.types)};\n" for own in _intrinsics(target))
+        Path(folder, "audit-prelude.h").write_bytes(prelude.read_bytes() + vectors.encode())
         for name, text in sources.items():
             lean = _ARRAY_DATA.sub(r"\1 0 };", _SYSTEM_INCLUDE.sub("", text))
             lean = lean.replace("__asm__ __volatile__", "__asm__")
@@ -93,7 +102,7 @@ def _foreign_symbols(items: list[Any], prefix: str, vendors: set[str]) -> Iterat
                 yield f"the external symbol {declaration.name} lacks the prefix {prefix}_"
 
 
-def _bad_calls(items: list[Any], allowed: frozenset[str]) -> Iterator[str]:
+def _bad_calls(items: list[Any], allowed: frozenset[str], intrinsics: str) -> Iterator[str]:
     functions = [item for item in items if isinstance(item, c_ast.FuncDef)]
     callees: dict[str, list[str]] = {function.decl.name: [] for function in functions}
     for function in functions:
@@ -101,7 +110,7 @@ def _bad_calls(items: list[Any], allowed: frozenset[str]) -> Iterator[str]:
             callee = call.name.name if isinstance(call.name, c_ast.ID) else "through a pointer"
             if callee in callees:
                 callees[function.decl.name].append(callee)
-            elif callee not in allowed:
+            elif callee not in allowed and not re.fullmatch(intrinsics, callee):
                 yield f"{function.decl.name} calls {callee}, which is not allowed"
     try:
         graphlib.TopologicalSorter(callees).prepare()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from codegen.kernels.instruction_set import Guard, InstructionSet
+from codegen.kernels.instruction_set import Guard, InstructionSet, Intrinsics
 from codegen.kernels.isa.simd import avx2, neon
 from codegen.kernels.isa.simd.microkernels import microkernels
 from codegen.kernels.isa.simd.shapes import nest_cycles
@@ -18,13 +18,16 @@ _FOR_TEMPLATES = {
 }
 
 
-def _vector_set(name: str, unit_of: Callable[[Core], VectorUnit], guard: Guard) -> InstructionSet:
+def _vector_set(
+    name: str, unit_of: Callable[[Core], VectorUnit], intrinsics: Intrinsics, guard: Guard
+) -> InstructionSet:
     return InstructionSet(
         name,
         lambda core: microkernels(unit_of(core), core),
         guard,
         nest_cycles=lambda core: nest_cycles(unit_of(core)),
         templates="simd",
+        intrinsics=intrinsics,
         needs_unaligned=True,
         vocabulary=lambda core: {"v": unit_of(core), **_FOR_TEMPLATES},
     )
@@ -33,6 +36,7 @@ def _vector_set(name: str, unit_of: Callable[[Core], VectorUnit], guard: Guard) 
 AVX2 = _vector_set(
     "avx2",
     lambda _: avx2.UNIT,
+    avx2.INTRINSICS,
     Guard(
         "!defined(__AVX2__) || !defined(__FMA__)",
         "This needs AVX2 and FMA: add -mavx2 -mfma, or compile the model for host",
@@ -41,6 +45,7 @@ AVX2 = _vector_set(
 NEON = _vector_set(
     "neon",
     lambda core: neon.WITH_DOT_PRODUCT if core.dot_product else neon.PLAIN,
+    neon.INTRINSICS,
     Guard(
         "!defined(__aarch64__) || !defined(__ARM_NEON) || defined(__ARM_BIG_ENDIAN)",
         "This needs little-endian AArch64 with NEON: check the compiler, "

@@ -1,7 +1,10 @@
 """The intrinsics of AVX2 and FMA. `templates/isa/avx2/` has the longer sequences."""
 
 from codegen.ir import DType
+from codegen.kernels.instruction_set import Intrinsics
 from codegen.kernels.isa.simd.unit import Lanes, Product, VectorUnit
+
+INTRINSICS = Intrinsics("immintrin.h", ("__m128", "__m128i", "__m256", "__m256i"), r"_mm(256)?_\w+")
 
 _BYTES = 32
 

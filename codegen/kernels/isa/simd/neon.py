@@ -3,7 +3,23 @@
 from dataclasses import replace
 
 from codegen.ir import DType
+from codegen.kernels.instruction_set import Intrinsics
 from codegen.kernels.isa.simd.unit import Lanes, Product, VectorUnit
+
+INTRINSICS = Intrinsics(
+    "arm_neon.h",
+    (
+        "float32x4_t",
+        "int64x2_t",
+        "int32x4_t",
+        "int16x8_t",
+        "int8x16_t",
+        "uint8x16_t",
+        "int8x16x4_t",
+        "uint8x16x4_t",
+    ),
+    r"v\w+_[suf]\d+(_x4)?",
+)
 
 _BYTES = 16
 
