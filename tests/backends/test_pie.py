@@ -85,7 +85,7 @@ def test_the_encodings_are_those_of_espressifs_description():
     ],
 )
 def test_only_an_s3_takes_the_c(macros, is_refused):
-    text = built(model(layers.dense(int8(1, 16), 8)), TARGET).sources["net_private.h"]
+    text = built(model(layers.dense(int8(64, 64), 8)), TARGET).sources["net_private.h"]
     flags = [f"-D{own}" for own in ("__XTENSA__", "__XTENSA_EL__", *macros)] if macros else []
     done = subprocess.run(["gcc", "-E", *flags, "-"], input=text, capture_output=True, text=True)
     assert (bool(done.returncode), "ESP32-S3" in done.stderr) == (is_refused, is_refused)
@@ -227,14 +227,14 @@ def test_separate_weights_keep_to_code_that_suits_any():
     need_tools(TARGET)
     options = Options("net", strict_target(TARGET), weights=Weights.SEPARATE, specialises=False)
     graphs = parse_model(small_network()), retrained(parse_model(small_network()), 0)
-    first, second = (build(analyse(graph, options)) for graph in graphs)
+    first, second = (on_the_unit(analyse(graph, options)) for graph in graphs)
     assert first.sources == second.sources
     assert backends(second) == ["pie"] * 3
     assert not any(isinstance(own, LineShape) for own in finishes(second))
     assert layer_faults(second) == []
     # Its own weights would fit the lanes, but others might not.
     long = parse_model(model(layers.depthwise(int8(1, 7, 7, 16), 1, (6, 6))))
-    assert backends(build(analyse(long, options))) != ["pie"]
+    assert backends(on_the_unit(analyse(long, options))) != ["pie"]
 
 
 def test_the_buffers_of_a_loop_are_aligned_too():
@@ -249,7 +249,7 @@ def test_the_buffers_of_a_loop_are_aligned_too():
     ]
     turns = Layer("WHILE", outer, final[0], LOOP, (final[1],))
     plan = built(model(turns, outputs=[final[1]], others=graphs), TARGET).plan
-    ((_, body),) = plan.bodies.values()
+    ((*_, body),) = plan.bodies.values()
     assert len(body.offsets) > 3
     assert {offset % 16 for offset in body.offsets.values()} == {0}
 

@@ -66,7 +66,7 @@ class ScalarFinish(NamedTuple):
         if name == ("gain" if self.epilogue.has("amplify") else "bias"):
             return 4 * value
         if name == "offset":
-            return 2 * value + int(rescale.rounding is not RoundingMode.ONCE)
+            return 2 * value if rescale.rounding is RoundingMode.ONCE else 2 * value + 1
         return value + 1 if name == "shift" else value
 
 

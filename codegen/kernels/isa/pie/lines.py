@@ -75,6 +75,7 @@ def lines_of(op: Op, placings: tuple[Placing, ...]) -> Lines | None:
         return None
     stairs = cache(sums.stairs)
     # A sum that lies high in its word leaves too few bits for a slope of two limbs.
+    # Each try is the limbs of a slope, and the lowest place of an intercept.
     tries = [(2, 0)] * (placings == (Placing(),)) + [(3, 1), (3, 0)]
     return next(filter(None, (_fitted(sums, stairs, placings, *own) for own in tries)), None)
 
@@ -114,6 +115,7 @@ def _fitted(
     table = np.array(rows, np.int16)
     places = tuple(place for place in range(limbs + 1) if table[:, limbs + place].any())
     shape = LineShape(limbs, bits - LIMB * limbs, places, bool(table[:, -1].any()))
+    # At each place, the code takes a limb of the slope, one of the intercept, and then the bend.
     order: list[int] = []
     for place in range(limbs + 1):
         order += [place] * (place < limbs) + [limbs + place] * (place in places)

@@ -119,13 +119,10 @@ class _Finishing:
         """For at most `LANES` channels."""
         if not self._lines:
             return [self._words[channels].astype(np.int32)]
-        knees, limbs = (
-            np.zeros(LANES, np.int32),
-            np.zeros((LANES, self._lines.limbs.shape[1]), "i2"),
-        )
-        knees[: len(channels)] = self._lines.knees[channels]
-        limbs[: len(channels)] = self._lines.limbs[channels]
-        return [knees] * self._lines.shape.bends + [limbs.T]
+        shape, knees, limbs = self._lines
+        unused = (0, LANES - len(channels))
+        own = np.pad(knees[channels], unused), np.pad(limbs[channels].T, ((0, 0), unused))
+        return list(own if shape.bends else own[1:])
 
 
 def _joined(parts: Sequence[Array]) -> Array:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import nullcontext
 
 from codegen.ir import DType
 from codegen.kernels.assembly.builder import Slot
@@ -37,33 +36,28 @@ def depthwise_tile(
         asm("movi", IN, 0)
     frame = asm.push(source=IN, out=OUT, channels=SPARE, pixels=PIXELS)
     pixel = _Pixel(asm, tile, geometry, alignments)
-    for width in tile.widths:
+
+    def block(width: int) -> None:
+        if not geometry:
+            pixel.compute(width)
+            return
+        asm("l32i", PIXELS, frame["pixels"])
+        with asm.counted_loop(common.EACH_PIXEL, PIXELS):
+            block_bytes = pixel.compute(width)
+            asm.move(IN, size * geometry.in_stride)
+            asm.move(OUT, size * geometry.out_stride)
+            asm.move(WEIGHTS, -block_bytes)
+        asm.add_constant(WEIGHTS, WEIGHTS, block_bytes)
+
+    if VECTOR_BYTES in tile.widths:
         strides = VECTOR_BYTES * size // tile.multiplier, VECTOR_BYTES * size
-        with (
-            common.each_block(asm, frame, width, strides)
-            if width == VECTOR_BYTES
-            else nullcontext()
-        ):
-            if not geometry:
-                pixel.compute(width)
-                continue
-            asm("l32i", PIXELS, frame["pixels"])
-            with asm.counted_loop(common.EACH_PIXEL, PIXELS):
-                block_bytes = pixel.compute(width)
-                asm.move(IN, size * geometry.in_stride)
-                asm.move(OUT, size * geometry.out_stride)
-                asm.move(WEIGHTS, -block_bytes)
-            asm.add_constant(WEIGHTS, WEIGHTS, block_bytes)
-    if geometry:
-        summary, source = "A run of pixels", pointer_to(tile.dtype, "in")
-    else:
-        summary, source = (
-            "One pixel, from its taps' addresses",
-            pointer_to(tile.dtype, "const *taps"),
-        )
-    parameters = common.tile_parameters(
-        f"const {source}", tile.dtype, ", int pixels" * bool(geometry)
-    )
+        with common.each_block(asm, frame, VECTOR_BYTES, strides):
+            block(VECTOR_BYTES)
+    if rest := tile.widths[-1] % VECTOR_BYTES:
+        block(rest)
+    summary = "A run of pixels" if geometry else "One pixel, from its taps' addresses"
+    source = f"const {pointer_to(tile.dtype, 'in' if geometry else 'const *taps')}"
+    parameters = common.tile_parameters(source, tile.dtype, ", int pixels" if geometry else "")
     return Routine(f"{summary}, with {tile.taps} taps.", parameters, asm.finish(), common.NEEDS)
 
 
