@@ -69,7 +69,7 @@ def test_only_some_cores_lose_by_loading_weights_from_another_memory(timings, lo
 def test_every_cortex_m_has_a_table_and_every_table_a_target():
     cores = [name for name in builtin_targets() if name.startswith("cortex-m")]
     assert {load_target(name).core.timings for name in cores} == set(cores)
-    assert {load_target(name).core.timings for name in TIMINGS} == set(TIMINGS)
+    assert {load_target(name).core.timings for name in builtin_targets()} == {*TIMINGS, None}
 
 
 @pytest.mark.parametrize(
