@@ -24,6 +24,8 @@ NORMALISATIONS = (
 )
 _INT8_STEPS = 255
 _LARGEST_WEIGHT = 127
+# The scales and zero points that the integer softmax gives without a conversion.
+_SOFTMAX = {Precision.INT8: (2.0**-8, -128), Precision.INT16: (2.0**-15, 0)}
 # A bias takes at most this many steps, which leaves room in 32 bits for the sum.
 _LARGEST_BIAS = 2**30
 # For a recurrent node's hidden state and for its cell: the position of the first among its inputs,
@@ -64,6 +66,8 @@ def write_qdq(model: ModelProto, survey: Survey, mix: Mix) -> list[str | None]:
 
 
 class _Writer:
+    """Does its work as it is made, and leaves `encodings` and `owners`."""
+
     def __init__(
         self, model: ModelProto, survey: Survey, mix: Mix, state: Mapping[str, _Encoding]
     ) -> None:
@@ -112,18 +116,16 @@ class _Writer:
             elif name in layer.inputs and not position:
                 # A recurrent layer's state is wider than the layer, and is moved as it is.
                 source = self.encodings.get(self._inputs.get(name, name))
-                node.input[0] = self._as(
-                    name, max(precision, source.precision if source else precision)
-                )
+                widest = max(precision, source.precision) if source else precision
+                node.input[0] = self._as(name, widest)
         if layer.role is Role.WEIGHTED or is_recurrent:
             self._round_weights(node)
         elif not (layer.is_function or node.op_type in NORMALISATIONS):
             self._round_constants(node, layer, precision)
         results = []
         for position, name in enumerate(node.output):
-            if name not in layer.outputs or not (
-                self._readers[name] or name in self._survey.outputs
-            ):
+            is_used = self._readers[name] or name in self._survey.outputs
+            if name not in layer.outputs or not is_used:
                 continue
             if self._is_inner(name, layer):
                 self._inner.add(name)
@@ -162,6 +164,7 @@ class _Writer:
         return self._version(name, self._inputs.get(name, name), self._own(name, precision))
 
     def _version(self, name: str, source: str, encoding: _Encoding) -> str:
+        """`source` if it has that precision already, and otherwise its rounded copy."""
         if source in self.encodings and self.encodings[source].precision is encoding.precision:
             return source
         if (name, encoding) not in self._versions:
@@ -193,11 +196,7 @@ class _Writer:
             if all(ranges[own].rounded().covers(ranges[name]) for own in layer.inputs):
                 return source
         elif node.op_type == "Softmax":
-            # The scales that the integer softmax has of itself.
-            is_int8 = precision is Precision.INT8
-            return (
-                _Encoding(precision, 2.0**-8, -128) if is_int8 else _Encoding(precision, 2.0**-15)
-            )
+            return _Encoding(precision, *_SOFTMAX[precision])
         elif node.op_type == "Clip" and precision is Precision.INT8 and ranges[name].gap:
             span = self._holding_bound(node, self._survey.span(name, precision))
             return _Encoding.spanning(span, precision)

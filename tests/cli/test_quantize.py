@@ -294,7 +294,7 @@ def _write_tflite_detector():
     joined = layers.concatenate([boxes.output, scores.output], 1)
     rows = layers.reshape(joined.output, 2, 4)
     Path("float.tflite").write_bytes(model(halves, boxes, logits, scores, joined, rows))
-    return {"x": np.random.default_rng(0).normal(size=(16, 8)) * np.repeat([1, 500], 4)}
+    return {"x": np.random.default_rng(0).normal(size=(100, 8)) * np.repeat([1, 500], 4)}
 
 
 @pytest.mark.slow
