@@ -78,8 +78,8 @@ def test_the_encodings_are_those_of_espressifs_description():
 @pytest.mark.parametrize(
     ("macros", "is_refused"),
     [
-        (["CONFIG_IDF_TARGET", "CONFIG_IDF_TARGET_ESP32S3", "__XCHAL_MAX_INSTRUCTION_SIZE=4"], 0),
-        (["CONFIG_IDF_TARGET", "CONFIG_IDF_TARGET_ESP32"], 1),
+        (["CONFIG_IDF_TARGET_ESP32S3", "__XCHAL_MAX_INSTRUCTION_SIZE=4"], 0),
+        (["CONFIG_IDF_TARGET_ESP32"], 1),
         (["__XCHAL_MAX_INSTRUCTION_SIZE=3"], 1),
         (None, 1),
     ],
