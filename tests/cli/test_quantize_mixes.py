@@ -83,6 +83,17 @@ def test_a_limit_holds_on_other_data(limit):
 
 
 @pytest.mark.slow
+def test_layers_that_were_widened_in_vain_are_narrowed_together():
+    """The first layer's weights undo its inputs' units, which leaves it no integer version."""
+    net, units = Net(), np.logspace(-2, 3, 12, dtype=np.float32)
+    x = net.Gemm(net.input(1, 12), net.weights(64, 12) / units, transB=1)
+    for rows in (64, 3):
+        x = net.Gemm(net.Relu(x), net.weights(rows, 64), transB=1)
+    samples = [net.rng.normal(size=(100, 1, 12)) * units]
+    assert _wide(quantised(net, x, samples=samples, target="rp2040")[0]) == {"gemm_0": "float32"}
+
+
+@pytest.mark.slow
 def test_the_command_takes_layers_by_hand_and_says_what_they_cost():
     net, y = _sensitive("weight")
     net.save(Path(), y)

@@ -114,11 +114,13 @@ class _Search:
             key=lambda change: self._costs[change] - self._costs[change[0], choice[change[0]]]
         )
         del changes[_MOST_NARROWINGS:]
+        # One change can cost a conversion that the next removes, so the costs are compared last.
+        passed = [choice]
         for group, precision in progress.counted(changes, len(changes)):
             other = {**choice, group: precision}
             if precision < choice[group] and self._passes(other):
-                choice = min(other, choice, key=lambda each: self._trials.cost(self._mix(each)))
-        return choice
+                passed.append(choice := other)
+        return min(reversed(passed), key=lambda each: self._trials.cost(self._mix(each)))
 
 
 def _by_layer(choice: _Choice) -> Mix:
