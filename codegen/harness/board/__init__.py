@@ -1,0 +1,1 @@
+"""Runs a model on the user's own board, through the monitor in its firmware."""

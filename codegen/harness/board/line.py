@@ -1,0 +1,236 @@
+"""Gets requests to the monitor and replies back, over a line that may lose or damage bytes.
+
+One request is under way at a time, and it is sent again until it is answered. The monitor knows a
+repeat by its number, and answers it without doing the work twice.
+"""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+import serial
+
+from codegen.harness.board.protocol import FLAG, HEADER, Answer, Command, framed, unframed
+from codegen.support.errors import InternalError, Refusal
+from codegen.target.options import Port
+
+# Seconds of silence after which a board counts as dead. Opening a port restarts some boards, so
+# this leaves time to boot.
+_SILENCE = 8.0
+# Seconds: the longest that one read of the port blocks, the bounds on the wait before a repeat, and
+# the gap between the bursts of a request that is sent slowly.
+_POLL, _SHORTEST_WAIT, _LONGEST_WAIT, _GAP = 0.005, 0.02, 1.0, 0.002
+# From this attempt on, a request is sent a byte at a time.
+_SLOW_ATTEMPT = 4
+_BITS_IN_A_BYTE = 10
+# A reply starts with the request's number, the attempt's and the answer.
+_REPLY_START = 3
+# More than any reply takes on the line, so text that never ends a frame cannot fill the memory.
+_LONGEST_FRAME = 4096
+_SHOWN_BYTES = 60
+
+# A command, a place, an offset, a count and data.
+_Request = tuple[Command, int, int, int, bytes]
+
+
+class BoardRestarted(Exception):
+    """The board has lost the session, and with it the model's inputs and state."""
+
+
+class BoardSilent(Refusal):
+    """No reply came within the time allowed."""
+
+
+class Reply(NamedTuple):
+    answer: Answer
+    data: bytes
+    # From sending the attempt that it answers.
+    seconds: float
+
+
+class _Pace:
+    """How much one request carries. A loss lowers that, whether noise or a full receive buffer
+    caused it, and a run of successes raises it again."""
+
+    # The bytes of data in a request, and the most that are sent without a gap.
+    _LEVELS = ((8, 1), (16, 8), *((2**power, _LONGEST_FRAME) for power in range(3, 11)))
+    _FIRST_LEVEL, _MOST_SUCCESSES = 4, 128
+
+    def __init__(self) -> None:
+        self._level, self._successes, self._needed = self._FIRST_LEVEL, 0, 2
+        self._is_on_trial = False
+
+    @property
+    def size(self) -> int:
+        return self._LEVELS[self._level][0]
+
+    @property
+    def burst(self) -> int:
+        return self._LEVELS[self._level][1]
+
+    def succeeded(self) -> None:
+        self._successes, self._is_on_trial = self._successes + 1, False
+        if self._successes >= self._needed and self._level + 1 < len(self._LEVELS):
+            self._level, self._successes, self._is_on_trial = self._level + 1, 0, True
+
+    def failed(self) -> None:
+        if self._is_on_trial:
+            self._needed = min(2 * self._needed, self._MOST_SUCCESSES)
+        self._level, self._successes, self._is_on_trial = max(self._level - 1, 0), 0, False
+
+
+class Line:
+    def __init__(self, device: serial.SerialBase, port: Port) -> None:
+        self._device, self._port = device, port
+        # At random, so that a late reply to an earlier command is not taken for one to this.
+        self._number = os.urandom(1)[0]
+        self._reads, self._writes = _Pace(), _Pace()
+        self._latency = _SHORTEST_WAIT
+        self._unparsed = b""
+        # The end of what has come since the last reply, for a message.
+        self._heard = b""
+        self._has_answered = False
+
+    def ask(self, command: Command) -> bytes:
+        return self._exchange(lambda: (command, 0, 0, 0, b"")).data
+
+    def run(self, pauses: bool, timed: range, expected: float, limit: float) -> Reply:
+        """The board cannot answer during a run, which should take `expected` seconds and may
+        take `limit`."""
+        request = (Command.RUN, int(pauses), timed.start, len(timed), b"")
+        return self._exchange(lambda: request, expected=expected, limit=limit)
+
+    def read(self, place: int, offset: int, count: int) -> bytes:
+        data = bytearray()
+
+        def request() -> _Request:
+            size = min(self._reads.size, count - len(data))
+            return Command.READ, place, offset + len(data), size, b""
+
+        while len(data) < count:
+            data += self._exchange(request, self._reads).data
+        return bytes(data)
+
+    def write(self, place: int, data: bytes) -> None:
+        offset, piece = 0, b""
+
+        def request() -> _Request:
+            nonlocal piece
+            piece = data[offset : offset + self._writes.size]
+            return Command.WRITE, place, offset, len(piece), piece
+
+        while offset < len(data):
+            self._exchange(request, self._writes)
+            # No repeat is longer than the attempt before it, so this much is there in any case.
+            offset += len(piece)
+
+    def _exchange(
+        self,
+        request: Callable[[], _Request],
+        pace: _Pace | None = None,
+        expected: float = 0.0,
+        limit: float | None = None,
+    ) -> Reply:
+        """`request` is called for each attempt, since a repeat may carry less."""
+        self._number = (self._number + 1) % 256
+        limit = limit or self._port.timeout or _SILENCE
+        deadline, wait = time.monotonic() + limit, _SHORTEST_WAIT + 2 * self._latency
+        sent: list[float] = []
+        while True:
+            command, place, offset, count, data = request()
+            header = HEADER.pack(self._number, len(sent) % 256, command, place, offset, count)
+            frame = framed(header, data) if data else framed(header)
+            burst = 1 if len(sent) >= _SLOW_ATTEMPT else (pace or self._writes).burst
+            carried = len(frame) + (count if command is Command.READ else 0)
+            on_the_line = (carried + HEADER.size) * _BITS_IN_A_BYTE / self._port.baud
+            try:
+                self._send(frame, burst)
+                sent.append(time.monotonic())
+                reply = self._reply(sent, min(sent[-1] + on_the_line + wait + expected, deadline))
+            except OSError as error:
+                raise Refusal(
+                    f"The connection to the board on {self._port.name} was lost: {error}. Check "
+                    "its power and its cable, and try again."
+                ) from error
+            if reply:
+                break
+            if time.monotonic() >= deadline:
+                raise BoardSilent(self._silence(limit))
+            wait, expected = min(1.5 * wait, _LONGEST_WAIT), 0.0
+            if pace:
+                pace.failed()
+        if pace and len(sent) == 1:
+            pace.succeeded()
+        if command is not Command.RUN:
+            self._latency += (min(reply.seconds, _LONGEST_WAIT) - self._latency) / 4
+        if reply.answer is Answer.NO_SESSION:
+            raise BoardRestarted
+        if reply.answer is Answer.REFUSED:
+            raise InternalError(f"the monitor refused {command.name} of place {place}")
+        return reply
+
+    def _send(self, frame: bytes, burst: int) -> None:
+        for start in range(0, len(frame), burst):
+            if start:
+                time.sleep(_GAP + burst * _BITS_IN_A_BYTE / self._port.baud)
+            try:
+                self._device.write(frame[start : start + burst])
+            except serial.SerialTimeoutException:
+                # A board that takes no bytes may be busy. If it is dead, its silence is reported.
+                return
+
+    def _reply(self, sent: list[float], until: float) -> Reply | None:
+        """To any attempt at the current request. `sent` has the time of each."""
+        while True:
+            is_late = time.monotonic() >= until
+            arrived = self._device.read(max(1, self._device.in_waiting))
+            self._heard = (self._heard + arrived)[-_SHOWN_BYTES:]
+            *frames, rest = (self._unparsed + arrived).split(bytes([FLAG]))
+            self._unparsed = rest[-_LONGEST_FRAME:]
+            for content in filter(None, map(unframed, frames)):
+                if len(content) >= _REPLY_START and content[0] == self._number:
+                    _, attempt, answer = content[:_REPLY_START]
+                    if answer in set(Answer) and attempt < len(sent):
+                        self._heard, self._has_answered = b"", True
+                        seconds = time.monotonic() - sent[attempt]
+                        return Reply(Answer(answer), content[_REPLY_START:], seconds)
+            if is_late:
+                return None
+
+    def _silence(self, seconds: float) -> str:
+        port = self._port
+        heard = f" The last that it sent was {repr(self._heard)[1:]}." if self._heard else ""
+        if self._has_answered:
+            return (
+                f"The board on {port.name} stopped answering, for {seconds:.3g} s.{heard} Check "
+                "its power and its cable, and reset it."
+            )
+        return (
+            f"No monitor answered on {port.name} in {seconds:.3g} s.{heard} Check that the "
+            f"firmware calls the monitor of `compile --monitor`, that --baud {port.baud} is its "
+            "rate, and that no terminal has the port open."
+        )
+
+
+@contextmanager
+def opened(port: Port) -> Iterator[Line]:
+    # pyserial's client for RFC 2217 has a time-out of its own for writing, and takes no other.
+    write_timeout = None if port.name.lower().startswith("rfc2217:") else _LONGEST_WAIT
+    try:
+        device = serial.serial_for_url(
+            port.name, port.baud, timeout=_POLL, write_timeout=write_timeout, exclusive=True
+        )
+    except Exception as error:
+        # Each of pyserial's handlers has its own errors for a name that it cannot use.
+        raise Refusal(
+            f"--port {port.name} cannot be opened: {str(error).rstrip('.')}. Check the name and "
+            "your permissions, and close any terminal that has it. `python -m "
+            "serial.tools.list_ports` lists the ports."
+        ) from error
+    try:
+        yield Line(device, port)
+    finally:
+        with suppress(OSError):
+            device.close()
