@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from codegen.cli.main import main
 from codegen.frontend.tflite import parse_model
 from codegen.harness.bench.measure import bench
-from codegen.harness.run.workspace import run_model
+from codegen.harness.run.executors import run_model
 from codegen.harness.verify.compare import difference
 from codegen.harness.verify.stimuli import stimuli
 from codegen.plan.memory.lifetimes import lifetimes

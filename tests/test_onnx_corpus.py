@@ -5,7 +5,7 @@ import pytest
 
 from codegen.emit.build import build
 from codegen.harness.bench.measure import bench
-from codegen.harness.run.workspace import run_model
+from codegen.harness.run.executors import run_model
 from codegen.ir import Rounding
 from codegen.ops.interpreter import Interpreter
 from tests.support import corpus

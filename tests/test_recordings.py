@@ -5,7 +5,7 @@ import wave
 import numpy as np
 import pytest
 
-from codegen.harness.run.workspace import run_model
+from codegen.harness.run.executors import run_model
 from tests.support import corpus
 from tests.support.compiling import built
 

@@ -51,3 +51,6 @@ soundfile.write(f"{sys.argv[1]}/silence.wav", np.zeros(16), 16000)
 assert soundfile.info(f"{sys.argv[1]}/silence.wav").frames == 16
 PYTHON
 "$bin/lite2c" run examples/shapes.tflite "$work/black.png" --pixel-range 0 1
+
+# pyserial's loop:// opens, and gives back each request, which is no monitor's reply.
+("$bin/lite2c" bench examples/shapes.tflite --port loop:// --timeout 0.2 2>&1 || true) | grep "No monitor answered"

@@ -9,6 +9,7 @@ from typing import Any, get_args
 import click
 
 from codegen.cli.options import (
+    BOARD_OPTIONS,
     DATA_OPTIONS,
     EXTRAS,
     PATH,
@@ -84,6 +85,7 @@ def build_command(project: Path, check: bool, verify: bool) -> Outcome:
 @main.command("run")
 @reports
 @takes_model
+@with_options(BOARD_OPTIONS)
 @takes_inputs
 @click.option("-o", "--output", type=PATH, metavar="FILE.npz", help="Save the outputs.")
 def run_command(model: Model, cases: Mapping[str, Case], output: Path | None) -> Outcome:
@@ -104,6 +106,7 @@ def run_command(model: Model, cases: Mapping[str, Case], output: Path | None) ->
 @main.command("verify")
 @reports
 @takes_model
+@with_options(BOARD_OPTIONS)
 @takes_inputs
 @click.option("--seed", type=click.IntRange(0), default=0, help="Seed of the made-up inputs.")
 @click.option(
@@ -126,6 +129,7 @@ def verify_command(
 @main.command("evaluate")
 @reports
 @takes_model
+@with_options(BOARD_OPTIONS)
 @with_options(DATA_OPTIONS)
 @click.option("--baseline", type=PATH, metavar="MODEL", help="Compare with this one, on the host.")
 @click.option("--min-accuracy", metavar="SHARE", help="Fail below this, as in 0.9 or 90%.")
@@ -168,6 +172,7 @@ def quantize_command(model: Model, **arguments: Any) -> Outcome:
 @main.command("bench")
 @reports
 @takes_model
+@with_options(BOARD_OPTIONS)
 @click.option(
     "--against",
     type=click.Choice(get_args(TimedRuntime), case_sensitive=False),
@@ -176,7 +181,8 @@ def quantize_command(model: Model, **arguments: Any) -> Outcome:
 def bench_command(model: Model, against: TimedRuntime | None) -> Outcome:
     """Count cycles, instructions, flash, RAM and stack on an emulated core.
 
-    If the target is this machine, measure the wall time instead.
+    If the target is this machine, measure the wall time instead. With --port, measure the cycles
+    on that board.
     """
     return Outcome(model.bench(against), terminal.show_benchmark)
 

@@ -93,7 +93,22 @@ _MODEL_OPTIONS = (
 )
 EXTRAS = (
     click.option("--self-test", is_flag=True, help="Add a test to run on the device."),
+    click.option("--monitor", is_flag=True, help="Add what a firmware needs to serve --port."),
     _repeated("--package", "|".join(Package), "Make the folder a package.", _one_of(Package)),
+)
+BOARD_OPTIONS = (
+    click.option(
+        "--port",
+        metavar="PORT",
+        help="Use the board on this serial device or pyserial URL. See `compile --monitor`.",
+    ),
+    click.option("--baud", type=int, metavar="RATE", help="The port's rate.  [default: 115200]"),
+    click.option(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help="How long the board may be silent.  [default: 8, and at least 15 during a run]",
+    ),
 )
 _HINT_OPTIONS = (
     click.option(

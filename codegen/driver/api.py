@@ -30,7 +30,8 @@ from codegen.harness.inputs.fitting import FileHints, Reading, given_readings
 from codegen.harness.inputs.hops import streamed_cases
 from codegen.harness.inputs.input_files import read_files
 from codegen.harness.inputs.recordings import cases_of
-from codegen.harness.run.workspace import Case, run_model
+from codegen.harness.run.executors import run_model
+from codegen.harness.run.workspace import Case
 from codegen.harness.verify import layers as verifying
 from codegen.harness.verify.stimuli import stimuli
 from codegen.ir import Array, Graph
@@ -213,6 +214,8 @@ class Model:
         from codegen.harness.bench.wall_time import Rival, check_rival, wall_time
         from codegen.report.wall_time import wall_time_report
 
+        if self.analysis.options.port:
+            return self._bench_on_board(against)
         target = self.analysis.options.target
         if rival := None if against is None else Rival(against, self._file):
             check_rival(rival, target)
@@ -259,6 +262,17 @@ class Model:
     @cached_property
     def build(self) -> Build:
         return build(self.analysis)
+
+    def _bench_on_board(self, against: str | None) -> Report:
+        from codegen.harness.board.timing import time_on_board
+        from codegen.report.board import board_time_report
+
+        if against is not None:
+            raise Refusal(
+                "bench --against times a runtime on this machine, and --port times the C on a "
+                "board. Leave one of them out."
+            )
+        return board_time_report(self.build, time_on_board(self.build))
 
     def _given(self, cases: Cases, hop: int | None) -> Mapping[str, Case]:
         graph = self.build.graph

@@ -1,10 +1,11 @@
-"""What may lie beside a model's C: a self-test, and the files that make the folder a package."""
+"""What may lie beside a model's C: a self-test, the monitor, and the files of a package."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, product
 
 import numpy as np
 
+from codegen.driver.monitor import monitor_context
 from codegen.emit.build import Build
 from codegen.emit.environment import render
 from codegen.harness.inputs.hops import runs_of_window
@@ -35,11 +36,22 @@ _PACKAGES = {
     },
 }
 _SELF_TEST = {"selftest/{0}_selftest.h": "selftest.h", "selftest/{0}_selftest.c": "selftest.c"}
+_MONITOR = {
+    "monitor/{0}_monitor.h": "monitor/monitor.h",
+    "monitor/{0}_monitor.c": "monitor/monitor.c",
+}
+_MONITOR_SKETCH = {"examples/{0}_monitor/{0}_monitor.ino": "monitor/sketch.ino"}
+_MONITOR_EXAMPLES = {
+    Package.ARDUINO: _MONITOR_SKETCH,
+    Package.PLATFORMIO: _MONITOR_SKETCH,
+    Package.ESP_IDF: {"examples/{0}_monitor_esp_idf/main.c": "monitor/esp-idf.c"},
+    Package.ZEPHYR: {"examples/{0}_monitor_zephyr/main.c": "monitor/zephyr.c"},
+}
 # Arduino and PlatformIO look for headers only at the top, and Arduino for C only there and in
-# utility/. These files just include the self-test's.
-_FORWARDED_HEADER = {"{0}_selftest.h": "forward.h"}
+# utility/. These files just include those of the self-test or the monitor.
+_FORWARDED_HEADER = {"{0}_{1}.h": "forward.h"}
 _FORWARDED = {
-    Package.ARDUINO: {**_FORWARDED_HEADER, "utility/{0}_selftest.c": "forward.c"},
+    Package.ARDUINO: {**_FORWARDED_HEADER, "utility/{0}_{1}.c": "forward.c"},
     Package.PLATFORMIO: _FORWARDED_HEADER,
 }
 # A softmax gives one answer to most noise, so the smooth inputs come first.
@@ -52,7 +64,10 @@ def render_extras(build: Build) -> dict[str, str]:
     templates = {
         path: name for package in options.packages for path, name in _PACKAGES[package].items()
     }
+    # Each of these has a folder of its name, with one source and one header.
+    additions = ["selftest"] * options.self_test + ["monitor"] * options.monitor
     context = {
+        "additions": additions,
         "name": options.name,
         "NAME": options.name.upper(),
         "statuses": status_macros(options.name),
@@ -71,14 +86,22 @@ def render_extras(build: Build) -> dict[str, str]:
         )
     if options.self_test:
         templates |= _SELF_TEST
-        for package in options.packages:
-            templates |= _FORWARDED.get(package, {})
         context["modelled"] = modelled = _modelled_library(build)
         context["runs"] = list(_self_test_runs(build, bool(modelled)))
-    return {
+    if options.monitor:
+        templates |= _MONITOR
+        for package in options.packages:
+            templates |= _MONITOR_EXAMPLES[package]
+        context |= monitor_context(build)
+    texts = {
         path.format(options.name): render(f"extras/{template}.j2", **context)
         for path, template in templates.items()
     }
+    for package, addition in product(options.packages, additions):
+        for path, template in _FORWARDED.get(package, {}).items():
+            text = render(f"extras/{template}.j2", addition=addition, **context)
+            texts[path.format(options.name, addition)] = text
+    return texts
 
 
 def _modelled_library(build: Build) -> str | None:

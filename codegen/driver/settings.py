@@ -13,6 +13,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     StrictFloat,
     StrictInt,
     ValidationError,
@@ -24,7 +25,7 @@ from codegen.ir import Rounding, Shape
 from codegen.support.errors import Refusal, describe_faults
 from codegen.support.names import checked_name, default_name
 from codegen.target import load_target, parse_size
-from codegen.target.options import Arena, Goal, Options, Package, Stream, Weights
+from codegen.target.options import Arena, Goal, Options, Package, Port, Stream, Weights
 
 File = str | PathLike[str]
 
@@ -66,9 +67,13 @@ class Keywords(TypedDict, total=False):
     step_cycles: int | str
     weights: Literal["linked", "separate"]
     self_test: bool
+    monitor: bool
     package: Sequence[Literal["arduino", "esp-idf", "platformio", "zephyr"]]
     vendor_include: Sequence[File]
     vendor_lib: Sequence[File]
+    port: File
+    baud: int
+    timeout: float
 
 
 class DataKeywords(TypedDict, total=False):
@@ -210,9 +215,16 @@ class Settings(_Checked):
     step_cycles: StrictInt | str | None = None
     weights: _Word[Weights] = Weights.LINKED
     self_test: bool = False
+    monitor: bool = False
     package: _Several[_Word[Package]] = ()
     vendor_include: _Several[Path] = ()
     vendor_lib: _Several[Path] = ()
+    # As a Path, a URL would lose one of its slashes.
+    port: Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v)] | None = (
+        None
+    )
+    baud: Annotated[_Whole, Field(gt=0, lt=2**31)] | None = None
+    timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
 
     def for_baseline(self) -> "Settings":
         """What decides a model's ends and its meaning, on the host's own kernels."""
@@ -251,6 +263,20 @@ class Settings(_Checked):
         rate = None if self.stream_rate is None else _rate(str(self.stream_rate))
         return Stream(self.stream, 1 if self.stream_axis is None else self.stream_axis, rate)
 
+    def _port(self) -> Port | None:
+        if self.input_rows and (self.monitor or self.port is not None):
+            raise Refusal(
+                f"{'--monitor' if self.monitor else '--port'} does not work with --input-rows, "
+                "since the rows come from your own function and not from the PC. Leave one of "
+                "them out."
+            )
+        if self.port is not None:
+            return Port(self.port, self.baud or Port.baud, self.timeout)
+        if self.baud or self.timeout:
+            option = "--baud" if self.baud else "--timeout"
+            raise Refusal(f"{option} is for a board. Name its port too, as in --port /dev/ttyACM0.")
+        return None
+
     def options(self, model: Path) -> Options:
         if self.weights is Weights.SEPARATE and (self.plugin or self.self_test):
             option = "--plugin, whose code" if self.plugin else "--self-test, whose C"
@@ -268,6 +294,7 @@ class Settings(_Checked):
             kernels=self.kernels,
             vendor_includes=self.vendor_include,
             vendor_libraries=self.vendor_lib,
+            port=self._port(),
             goal=self.optimize,
             ram=None if self.ram is None else _ram_size(str(self.ram)),
             input_shapes={name: _shape(name, sizes) for name, sizes in self.input_shape.items()},
@@ -283,6 +310,7 @@ class Settings(_Checked):
             weights=self.weights,
             specialises=self.weights is Weights.LINKED,
             self_test=self.self_test,
+            monitor=self.monitor,
             packages=tuple(sorted(set(self.package))),
         )
 

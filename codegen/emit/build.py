@@ -1,5 +1,6 @@
 """A planned model with its C."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -25,6 +26,16 @@ class Build:
     blob: Blob | None = None
     # An estimate of what the C compiles to, without its constants and any library.
     code_bytes: int = 0
+
+    @property
+    def digest(self) -> str:
+        """Of all the C, apart from lite2c's version. The C has it in a symbol's name."""
+        if self.blob:
+            return self.blob.digest
+        name = self.options.name
+        found = re.search(rf"\b{name}_weights_([0-9a-f]{{16}});", self.sources[f"{name}_private.h"])
+        assert found is not None
+        return found[1]
 
     @property
     def blob_file(self) -> str:

@@ -46,7 +46,8 @@ def verify_report(build: Build, result: Verification) -> Report:
     return {
         **heading(build),
         "ok": result.passed,
-        "sanitizers": has_sanitizers(build.options.target),
+        "sanitizers": not build.options.port and has_sanitizers(build.options.target),
+        **({"sees_layers": result.sees_layers} if build.options.port else {}),
         "end_to_end_difference": result.end_to_end_difference,
         "transfer_bytes": result.transfer_bytes,
         "cases": list(result.cases),
@@ -124,12 +125,13 @@ def _per_second(build: Build, result: Benchmark) -> Report:
 
 
 def heading(build: Build) -> Report:
-    target = build.options.target
+    target, port = build.options.target, build.options.port
     return {
         "format": FORMAT,
         "name": build.options.name,
         "target": target.name,
-        "ran_on": where_it_runs(target),
+        "ran_on": f"the board on {port.name}" if port else where_it_runs(target),
+        **({"port": port.name} if port else {}),
         "vendor_library": vendor_of(build).title,
     }
 

@@ -291,7 +291,14 @@ def show_verification(report: Report) -> None:
             "The vendor's layers may be 1 step from the reference on the same inputs. From end to "
             f"end, outputs differ by up to {report['end_to_end_difference']:.3g}."
         )
-    if report["ok"]:
+    if not report.get("sees_layers", True):
+        say(
+            "Only the outputs were compared. For each layer, the firmware needs "
+            f"{report['name'].upper()}_PROFILE defined. docs/board.md has the limits."
+        )
+    if report["ok"] and "port" in report:
+        say("PASS: all that was compared on the board matches the reference.", "bold green")
+    elif report["ok"]:
         say("PASS: every layer matches the reference, and the C passes the audit.", "bold green")
     for layer in report["layers"]:
         if layer["name"] == report["first_faulty_layer"]:
@@ -337,7 +344,36 @@ def _show_wall_time(report: Report) -> None:
     say(report["timing"])
 
 
+def _show_board_time(report: Report) -> None:
+    def cells(layer: Report) -> tuple[object, ...]:
+        cycles, macs = layer["cycles"], layer["macs"]
+        time = [f"{layer['milliseconds']:.3f}"] if "clock" in report else []
+        rate = f"{cycles / macs:.2f}" if macs else ""
+        share = f"{cycles / max(report['cycles'], 1):.1%}"
+        estimate = layer["estimated_cycles"]
+        return layer["name"], _kernel(layer), macs or "", *time, cycles, estimate, rate, share
+
+    layers = [layer for layer in report["layers"] if layer["cycles"] is not None]
+    if layers:
+        times = *["ms>"] * ("clock" in report), "cycles>", "estimate>", "cycles per MAC>"
+        show_table(("layer", "kernel", "MACs>", *times, "share>"), map(cells, layers))
+    say(f"Cycles     {report['cycles']:>12,}{_time(report, 'milliseconds')}", "bold")
+    if "instalments" in report:
+        say(f"  longest  {report['longest_instalment']:>12,}")
+    _estimate(report)
+    _stream(report)
+    _per_second(report)
+    say(f"Ran on {where_it_ran(report)}. {report['timing']}")
+    if "clock" not in report:
+        say("For milliseconds, give its clock, as in --clock 120MHz.")
+    if not layers:
+        say(f"For each layer's, build the firmware with {report['name'].upper()}_PROFILE defined.")
+
+
 def show_benchmark(report: Report) -> None:
+    if "port" in report:
+        _show_board_time(report)
+        return
     if "cpu" in report:
         _show_wall_time(report)
         return

@@ -44,6 +44,17 @@ class Stream:
 
 
 @dataclass(frozen=True)
+class Port:
+    """The serial line to a board whose firmware has the monitor."""
+
+    # A device, or one of pyserial's URLs.
+    name: str
+    baud: int = 115_200
+    # The seconds for which the board may be silent, if the user has said.
+    timeout: float | None = None
+
+
+@dataclass(frozen=True)
 class Options:
     name: str
     target: Target
@@ -58,6 +69,8 @@ class Options:
     # A vendor's library that the user has built, for running the C. These do not change the C.
     vendor_includes: tuple[Path, ...] = ()
     vendor_libraries: tuple[Path, ...] = ()
+    # The board that runs the C, in place of this machine or an emulator. It does not change the C.
+    port: Port | None = None
     goal: Goal = Goal.SPEED
     # The most static RAM, over all memories.
     ram: int | None = None
@@ -79,6 +92,7 @@ class Options:
     weights: Weights = Weights.LINKED
     # Extras in the output folder. These do not change the model's C.
     self_test: bool = False
+    monitor: bool = False
     packages: tuple[Package, ...] = ()
 
     def for_body(self, keep_io: bool) -> "Options":

@@ -25,9 +25,10 @@ function(lite2c_add_model name)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
     "${model}" "${LITE2C}" ${ARG_DEPENDS})
 
-  file(GLOB sources "${folder}/*.c" "${folder}/*.cpp" "${folder}/selftest/*.c")
+  file(GLOB sources "${folder}/*.c" "${folder}/*.cpp" "${folder}/selftest/*.c"
+    "${folder}/monitor/*.c")
   add_library(${name} STATIC ${sources})
-  target_include_directories(${name} PUBLIC "${folder}" "${folder}/selftest")
+  target_include_directories(${name} PUBLIC "${folder}" "${folder}/selftest" "${folder}/monitor")
   # GCC and clang keep <math.h> in a library of its own, on bare metal too.
   if(UNIX OR (CMAKE_C_COMPILER_ID MATCHES "^(GNU|Clang)$" AND NOT CMAKE_C_SIMULATE_ID))
     target_link_libraries(${name} PUBLIC m)

@@ -8,6 +8,7 @@ LITE2C ?= lite2c
 define lite2c_model
 $(1)_SOURCES := $(3)/$(1).c $(3)/$(1)_weights.c
 $(1)_SOURCES += $(if $(filter --self-test,$(4)),$(3)/selftest/$(1)_selftest.c)
+$(1)_SOURCES += $(if $(filter --monitor,$(4)),$(3)/monitor/$(1)_monitor.c)
 $(1)_HEADER := $(3)/$(1).h
 lite2c_goal := $$(.DEFAULT_GOAL)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from codegen.harness.run.workspace import run_model
+from codegen.harness.run.executors import run_model
 from codegen.harness.verify.layers import verify
 from codegen.harness.verify.stimuli import stimuli
 from codegen.support.errors import Refusal

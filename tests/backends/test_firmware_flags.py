@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from codegen.harness.run.workspace import run_model
+from codegen.harness.run.executors import run_model
 from codegen.ops.interpreter import Interpreter
 from codegen.support.errors import Refusal
 from codegen.target.options import Goal

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from codegen.emit.build import build
-from codegen.harness.run.workspace import run_model
+from codegen.harness.run.executors import run_model
 from codegen.harness.verify.audit import audit
 from codegen.kernels.choice import Choice
 from codegen.ops.interpreter import Interpreter

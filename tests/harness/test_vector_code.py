@@ -7,7 +7,7 @@ import pytest
 
 import codegen
 from codegen.harness.run import vector_code
-from codegen.harness.run.workspace import run_model
+from codegen.harness.run.executors import run_model
 from codegen.harness.verify.stimuli import stimuli
 from codegen.target import load_target
 from tests.support import layers

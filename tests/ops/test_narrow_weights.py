@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codegen.frontend.tflite import parse_model
-from codegen.harness.run.workspace import run_model
+from codegen.harness.run.executors import run_model
 from codegen.harness.verify.compare import difference
 from codegen.harness.verify.stimuli import stimuli
 from codegen.plan.slices.tiling import Tiling

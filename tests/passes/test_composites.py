@@ -4,7 +4,7 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from codegen.frontend.tflite import parse_model
-from codegen.harness.run.workspace import run_model
+from codegen.harness.run.executors import run_model
 from codegen.harness.verify.stimuli import stimuli
 from codegen.plugin import load_plugins
 from tests.support import layers

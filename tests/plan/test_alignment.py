@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from codegen.harness.run.workspace import run_model
+from codegen.harness.run.executors import run_model
 from codegen.plan.memory.alignment import aligned_only_memories
 from codegen.plan.schedule import calls
 from codegen.support.errors import Refusal, UnsupportedModel

@@ -9,9 +9,10 @@ import pytest
 from codegen.driver.pipeline import analyse
 from codegen.emit.build import build
 from codegen.frontend.tflite import parse_model
+from codegen.harness.run.executors import run_model
 from codegen.harness.run.tools import runs_here
 from codegen.harness.run.vendor import installed
-from codegen.harness.run.workspace import run_model, workspace
+from codegen.harness.run.workspace import workspace
 from codegen.harness.verify.compare import difference
 from codegen.harness.verify.layers import verify
 from codegen.harness.verify.stimuli import stimuli

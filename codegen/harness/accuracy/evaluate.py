@@ -21,8 +21,9 @@ from codegen.harness.accuracy.scores import (
 from codegen.harness.inputs.datasets import Dataset
 from codegen.harness.inputs.fitting import Reading, fitted_case, real_values, squeezed
 from codegen.harness.inputs.hops import runs_of_window
+from codegen.harness.run.executors import executor
 from codegen.harness.run.vector_code import faster_build
-from codegen.harness.run.workspace import AfterReset, Case, outputs_of, workspace
+from codegen.harness.run.workspace import AfterReset, Case, outputs_of
 from codegen.ir import Array, Graph, Tensor, format_shape
 from codegen.ops.parts import output_parts
 from codegen.support import progress
@@ -163,15 +164,14 @@ def evaluate(build: Build, dataset: Dataset, score: Score, baseline: Build | Non
 
 
 def _runner(build: Build, stack: ExitStack) -> Callable[[Sequence[Case]], Sequence[_Outputs]]:
-    space = stack.enter_context(workspace(build))
-    program = space.link_plain()
+    execute = stack.enter_context(executor(build))
 
     def run(samples: Sequence[Case]) -> Sequence[_Outputs]:
         if build.options.state:
-            return outputs_of(build, space.execute(program, samples))
+            return outputs_of(build, execute(samples))
         runs = [runs_of_window(build.analysis, sample) for sample in samples]
         cases = [case for first, *rest in runs for case in (AfterReset(first), *rest)]
-        outputs, hops = outputs_of(build, space.execute(program, cases)), len(runs[0])
+        outputs, hops = outputs_of(build, execute(cases)), len(runs[0])
         return outputs[hops - 1 :: hops]
 
     return run

@@ -1,8 +1,8 @@
 """What a firmware says that it was built from, and how that differs from what a command has."""
 
 import hashlib
-import json
 from collections.abc import Iterable, Iterator, Mapping
+from urllib.parse import parse_qsl, quote
 
 from codegen.emit.build import Build
 from codegen.ir import Graph
@@ -50,9 +50,13 @@ def identity(build: Build) -> dict[str, str]:
     }
 
 
-def identity_text(build: Build) -> str:
-    """In ASCII, as the firmware holds it."""
-    return json.dumps(identity(build), separators=(",", ":"))
+def identity_entries(build: Build) -> list[str]:
+    """The firmware holds these end to end, as one string."""
+    return [f"{key}={quote(value, safe=' ')};" for key, value in identity(build).items()]
+
+
+def parsed_identity(text: bytes) -> dict[str, str]:
+    return dict(parse_qsl(text.decode("ascii", "replace"), separator=";"))
 
 
 def mismatch(ours: Mapping[str, str], theirs: Mapping[str, str]) -> str | None:

@@ -1,6 +1,5 @@
 """Runs cases on a board, and starts again where the board does."""
 
-import json
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ import numpy as np
 
 from codegen.emit.build import Build
 from codegen.harness.board import protocol
-from codegen.harness.board.identity import identity, mismatch
+from codegen.harness.board.identity import identity, mismatch, parsed_identity
 from codegen.harness.board.line import BoardRestarted, BoardSilent, Line, Reply, opened
 from codegen.harness.board.protocol import COUNTER_PERIOD, Answer, Command
 from codegen.harness.run.workspace import AfterReset, Case, Execution, Measurement, Record
@@ -107,7 +106,7 @@ class Board:
             try:
                 greeting = protocol.GREETING.unpack_from(self._line.ask(Command.START))
                 hooks, load_status, blob_checksum, length = greeting
-                theirs = json.loads(self._line.read(protocol.IDENTITY, 0, length))
+                theirs = parsed_identity(self._line.read(protocol.IDENTITY, 0, length))
             except BoardRestarted:
                 continue
             self._check(theirs, load_status, blob_checksum)

@@ -34,7 +34,7 @@ _PLAIN_FLOATS = ("-ffp-contract=off", "-fno-tree-vectorize")
 def faster_build(plain: Build, runs: int) -> Build:
     """One with the same results. It is `plain`, unless another repays its making in these runs."""
     options, steps = plain.options, plain.plan.schedule.steps
-    if options.kernels or options.target != load_target("host"):
+    if options.port or options.kernels or options.target != load_target("host"):
         return plain
     cycles = {step: whole_layer(step, options.target.flash).cycles for step in steps}
     in_integers = sum(count for step, count in cycles.items() if _is_exact(step))

@@ -63,6 +63,9 @@ def vendor_of(build: Build) -> Vendor:
 
 def _found(backend: str, library: Library, build: Build) -> Vendor:
     options, home = build.options, installed(backend)
+    if options.port:
+        title = f"the firmware's {library.title}"
+        return Vendor(title, statuses=library.statuses, is_cpp=bool(library.files))
     given = [path.absolute() for path in options.vendor_libraries]
     archives = given or [home / "lib" / name for name in library.files]
     includes = [path.absolute() for path in options.vendor_includes]

@@ -329,12 +329,6 @@ def workspace(build: Build, sanitize: bool = False) -> Iterator[Workspace]:
         yield Workspace(build, Path(folder), sanitize)
 
 
-def run_model(build: Build, cases: Sequence[Case]) -> list[tuple[Array, ...]]:
-    """The C's outputs for each case."""
-    with workspace(build) as space:
-        return outputs_of(build, space.execute(space.link_plain(), cases))
-
-
 def outputs_of(build: Build, execution: Execution) -> list[tuple[Array, ...]]:
     """Every run must have succeeded."""
     records = execution.completed()

@@ -14,7 +14,8 @@ from codegen.frontend.tflite.containers import flatbuffer_in
 from codegen.harness.accuracy.scores import last_computed
 from codegen.harness.inputs.fitting import Reading, fitted, real_values
 from codegen.harness.inputs.hops import Windows
-from codegen.harness.run.workspace import Case, workspace
+from codegen.harness.run.executors import executor
+from codegen.harness.run.workspace import Case
 from codegen.harness.verify.compare import (
     FLOAT_TOLERANCE,
     MIXED_STEPS,
@@ -144,10 +145,10 @@ def _successful_runs(build: Build, cases: Mapping[str, Case]) -> dict[str, Seque
 
     The runtime never sees such a case, so the others are run again without its effect on the state.
     """
-    with workspace(build) as space:
-        program, names = space.link_plain(), list(cases)
+    with executor(build) as execute:
+        names = list(cases)
         while True:
-            records = space.execute(program, [cases[name] for name in names]).records
+            records = execute([cases[name] for name in names]).records
             pairs = zip(names, records, strict=False)
             runs = {name: record.outputs for name, record in pairs if not record.measured.status}
             if len(runs) in (0, len(names)) or not (build.graph.variables or build.options.stream):

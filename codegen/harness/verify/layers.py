@@ -9,7 +9,7 @@ from codegen.harness.inputs.hops import Windows
 from codegen.harness.run.vendor import called_libraries, stand_in_header, vendor_of
 from codegen.harness.run.workspace import AfterReset, Case, Execution, Record, Workspace, workspace
 from codegen.harness.verify.compare import difference, difference_within, is_mixed, tolerance
-from codegen.harness.verify.decisions import run_deciding_alike
+from codegen.harness.verify.decisions import outputs_at_near_ties, run_deciding_alike
 from codegen.harness.verify.noise_floor import NoiseFloor
 from codegen.harness.verify.stimuli import stimuli
 from codegen.harness.verify.taps import Observation, Taps
@@ -22,7 +22,7 @@ from codegen.plan.memory.traffic import slow_bytes, transfer_bytes
 from codegen.plan.rows import reads_rows
 from codegen.plan.schedule import Call, Copy, counted
 from codegen.support import progress
-from codegen.support.errors import InternalError
+from codegen.support.errors import InternalError, Refusal
 from codegen.support.statuses import Status
 from codegen.target import load_target
 
@@ -46,6 +46,8 @@ class Verification:
     end_to_end_difference: float = 0.0
     # As counted in the last run.
     transfer_bytes: int | None = None
+    # False for a board that shows only the outputs.
+    sees_layers: bool = True
 
     @property
     def first_faulty_layer(self) -> LayerResult | None:
@@ -59,6 +61,8 @@ class Verification:
 def verify(build: Build, cases: Mapping[str, Case]) -> Verification:
     from codegen.harness.verify.audit import audit
 
+    if build.options.port:
+        return _verify_on_board(build, cases)
     with workspace(build, sanitize=True) as space:
         result, tapped = _tapped(build, cases, space)
         plain = space.execute(space.link_plain(), list(cases.values()))
@@ -74,6 +78,35 @@ def verify(build: Build, cases: Mapping[str, Case]) -> Verification:
         result.layers += inner.layers
         result.faults += inner.faults
     return result
+
+
+def _verify_on_board(build: Build, cases: Mapping[str, Case]) -> Verification:
+    """Compares the outputs and, if the firmware has the hooks, each layer that they can read."""
+    from codegen.harness.board.session import connected
+
+    taps, steps = Taps(build.plan), build.plan.schedule.steps
+    inexact = [step for step in build.plan.all_steps if step.kernel.tolerance]
+    with connected(build) as board:
+        hidden = taps.written_outside(board.places.memories)
+        # The reference stands in for a layer that cannot be read, so it must give the same bits.
+        tensors = (tensor for op in hidden for tensor in (*op.present_inputs, op.output))
+        is_foretold = not hidden or (not inexact and all(t.dtype.is_integer for t in tensors))
+        can_see = is_foretold and not any(step.lowering.mappers for step in steps)
+        sees_layers = can_see and board.has_hooks
+        if inexact and not sees_layers:
+            hooks = f"Build the firmware with {build.options.name.upper()}_PROFILE defined"
+            raise Refusal(
+                f"verify cannot foretell the board's outputs: {inexact[0].op.title} runs in "
+                f"{inexact[0].backend}, whose rounding is its own. "
+                f"{hooks if can_see else 'Use evaluate'}, or compile with --kernels portable."
+            )
+        execution = board.execute(list(cases.values()), taps if sees_layers else None)
+    judge, unread = _Judge(build, tuple(cases), sees_layers), {op.output.id for op in hidden}
+    for (name, case), record in zip(cases.items(), execution.records, strict=True):
+        read = taps.observe(record.hook_data).tensors if sees_layers else {}
+        seen = {output: value for output, value in read.items() if output not in unread}
+        judge.compare(name, case, Observation(seen, frozenset()), record)
+    return judge.result
 
 
 def verify_layers(build: Build, cases: Mapping[str, Case]) -> Verification:
@@ -132,7 +165,7 @@ def _judge_traffic(build: Build, record: Record, result: Verification) -> None:
 
 
 class _Judge:
-    def __init__(self, build: Build, cases: tuple[str, ...]) -> None:
+    def __init__(self, build: Build, cases: tuple[str, ...], sees_layers: bool = True) -> None:
         self._build, self._source = build, build.analysis.followed
         steps: dict[int, Candidate] = {}
         for step in build.plan.schedule.steps:
@@ -153,7 +186,7 @@ class _Judge:
         self._reset()
         self._has_state = any(buffer.initial for buffer in build.plan.schedule.buffers)
         self._layers = {output: LayerResult(step) for output, step in steps.items()}
-        self.result = Verification(cases, list(self._layers.values()), [])
+        self.result = Verification(cases, list(self._layers.values()), [], sees_layers=sees_layers)
 
     def _reset(self) -> None:
         self._noise_floor = NoiseFloor(self._whole)
@@ -172,10 +205,11 @@ class _Judge:
         for op in self._ops:
             expected = self._following.evaluate(op, values)
             values[op.output.id] = expected
+            if op.output.id in self._layers:
+                fails |= operator_of(op).fails(op, operands(op, values))
             if (actual := seen.tensors.get(op.output.id)) is None:
                 drifted |= self._follow_rewritten(op, name, seen, values)
                 continue
-            fails |= operator_of(op).fails(op, operands(op, values))
             if kept := self._layers[op.output.id].step.op.output.channels:
                 values[op.output.id], expected = expected.copy(), expected[..., kept]
                 values[op.output.id][..., kept] = actual
@@ -187,9 +221,11 @@ class _Judge:
         if ((status := record.measured.status) != Status.OK) != fails:
             explained = vendor_of(self._build).explained(status)
             self.result.faults.append(f'on "{name}", the run returns {explained}')
-        self._compare_outputs(name, record.outputs, values, mixed=False)
+        if self.result.sees_layers:
+            self.result.faults += self._output_faults(name, record.outputs, values, mixed=False)
         self._following.finish(values)
         may_differ = drifted or self._has_state or self._source is not self._whole
+        may_differ |= not self.result.sees_layers
         if may_differ and self.result.first_faulty_layer is None:
             self._compare_end_to_end(name, case, record, values)
 
@@ -233,11 +269,25 @@ class _Judge:
         largest = max(difference(actual, values[tensor.id]).largest for actual, tensor in pairs)
         self.result.end_to_end_difference = max(self.result.end_to_end_difference, largest)
         if not any(layer.step.kernel.tolerance for layer in self.result.layers):
-            floors = self._noise_floor.after(window)
-            self._compare_outputs(name, record.outputs, values, is_mixed(self._whole), floors)
+            floors, mixed = self._noise_floor.after(window), is_mixed(self._whole)
+            faults = list(self._output_faults(name, record.outputs, values, mixed, floors))
+            if not (faults and self._is_near_tie(window, record.outputs, floors)):
+                self.result.faults += faults
         elif self._source is not self._whole:
             outputs = values_of(self._source.outputs, self._in_pieces.run(case))
-            self._compare_outputs(name, outputs, values, is_mixed(self._whole))
+            self.result.faults += self._output_faults(name, outputs, values, is_mixed(self._whole))
+
+    def _is_near_tie(self, window: Case, outputs: Sequence[Array], floors: Sequence[float]) -> bool:
+        """Whether a decision that was not seen, and could go either way, explains the outputs."""
+        if self.result.sees_layers or self._whole.variables:
+            return False
+        ids, mixed = [tensor.id for tensor in self._whole.outputs], is_mixed(self._whole)
+        return any(
+            not any(
+                self._output_faults("", outputs, dict(zip(ids, other, strict=True)), mixed, floors)
+            )
+            for other in outputs_at_near_ties(self._whole, window)
+        )
 
     def note_crash(self, tapped: Execution, taps: Taps) -> None:
         if tapped.crash is None:
@@ -264,22 +314,20 @@ class _Judge:
                 layer.faults.append(f'on "{name}", {share} values differ: {found.example}')
         return drifted
 
-    def _compare_outputs(
+    def _output_faults(
         self,
         name: str,
         outputs: Sequence[Array],
         values: Mapping[int, Array],
         mixed: bool,
         floors: Sequence[float] = (),
-    ) -> None:
+    ) -> Iterator[str]:
         for position, tensor in enumerate(self._source.outputs):
             expected = values[tensor.id]
             allowed = max(tolerance(expected, mixed), floors[position] if floors else 0)
             found = difference_within(outputs[position], expected, allowed)
             if found.wrong:
-                self.result.faults.append(
-                    f'on "{name}", output {position} differs: {found.example}'
-                )
+                yield f'on "{name}", output {position} differs: {found.example}'
 
 
 def _untapped_faults(names: tuple[str, ...], tapped: Execution, plain: Execution) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Tells the tapping hooks which bytes each call uses, and reads back what they saw."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
@@ -32,6 +32,9 @@ class Observation:
 
 
 class Taps:
+    # What the hooks write before a call's output, if the call has changed only its own bytes.
+    STAYED_INSIDE = b"\1"
+
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._memories = plan.used_memories
@@ -58,6 +61,17 @@ class Taps:
         """The layer that was under way when the hooks had written this much."""
         index = bisect_right(self._ends, written_bytes)
         return self._calls[index].step.op if index < len(self._calls) else None
+
+    def written_stretches(self) -> Iterator[list[tuple[str, int, int]]]:
+        """For each call: the memory, start and size of each stretch that `observe` expects."""
+        for spans in self.trace:
+            written = (span for span in spans if span.use in ("WRITE", "REWRITE"))
+            yield [(self._memories[span.memory], span.start, span.size) for span in written]
+
+    def written_outside(self, memories: Container[str]) -> list[Op]:
+        """The layers that write some of their output to other memories than these."""
+        pairs = zip(self._calls, self.written_stretches(), strict=True)
+        return [call.step.op for call, own in pairs if any(m not in memories for m, _, _ in own)]
 
     def observe(self, data: bytes) -> Observation:
         outputs = {call.step.op.output.id: call.step.op.output for call in self._calls}
