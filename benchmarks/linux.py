@@ -4,7 +4,7 @@ With --record, it also rewrites those tables in the page. Record only on an idle
 """
 
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -83,10 +83,11 @@ def print_times(target: str) -> None:
         ("Wall time", "Runtime", "lite2c, µs", "Runtime, µs", "Of which Python", "Ratio"),
         map(cells, TIMED, reports, rivals),
     )
-    mean = geometric_mean(rival["ratio"] for rival in rivals)
+    ratios = [rival["ratio"] for rival in rivals]
+    summary = (f"{of(ratios):.2f}" for of in (geometric_mean, median, max))
     print_table(
-        ("Processor", "Target", "Geometric mean of the ratios"),
-        [(reports[0]["cpu"], f"`{target}`", f"{mean:.2f}")],
+        ("Processor", "Target", "Geometric mean", "Median", "Worst"),
+        [(reports[0]["cpu"], f"`{target}`", *summary)],
     )
 
 
