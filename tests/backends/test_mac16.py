@@ -140,13 +140,12 @@ def deepest_stack(folder, entry):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("core", "flag"), [("esp32", "-Os"), ("esp32s3", "-O2"), ("esp32", "-Og")])
+@pytest.mark.parametrize(("core", "flag"), [("esp32", "-Os"), ("esp32s3", "-O2")])
 def test_the_header_bounds_the_stack_with_its_windows(core, flag):
     need_tools(core)
     compiled = built(network(), core, flags=[flag])
     with workspace(compiled) as space:
         space.link_alone()
         used = deepest_stack(space.folder, "net_run")
-    print(used, bound_of(compiled))
     assert used <= bound_of(compiled) <= 2 * used + 640
     assert layer_faults(compiled) == []

@@ -20,7 +20,7 @@ _COMPILER_FLAGS = (
     "-fno-integrated-as",
     # clang misaligns the stack for an array of variable length.
     "-Werror=vla",
-    "-fno-crash-diagnostics",
+    *("-fno-crash-diagnostics", "-Qunused-arguments"),
     *(word for name in _OPTIONS for word in ("-Xclang", "-target-feature", "-Xclang", f"+{name}")),
 )
 # clang 22 crashes where its combiner turns a choice between two float constants into a table. These

@@ -85,29 +85,31 @@ class _Schedule:
             for row in range(tile.rows)
             for tap in range(tile.taps)
         ]
-        # Whether the registers end as they began, so that the next tile needs no `prime`.
+        # Whether the registers end as they began, so that the next tile needs no loads to start.
         self.is_cyclic = len(inputs.offsets) % 2 == len(weights.offsets) % 2 == 0
         self._waiting = deque([weights, inputs, weights, inputs])
         self._done = 0
 
-    def prime(self) -> None:
-        self._catch_up()
-
     def multiply(self, count: int = 1) -> None:
         for _ in range(count):
             value, weight = self._products[self._done]
-            self._waiting += self._freed(self._done)
+            freed = self._freed(self._done)
             self._done += 1
+            # An input is needed again sooner than a weight, as the end of a row has only one use.
+            self._waiting += freed if self._keeps_a_load else reversed(freed)
             registers = (use.words.register(use.position) for use in (value, weight))
             load = self._waiting.popleft().next_load()
             self._asm(f"mula.dd.{value.half}{weight.half}.ldinc", *load, *registers)
-            self._catch_up()
+            self.catch_up()
 
-    def _catch_up(self) -> None:
-        """A product that will free no register is left an input to load. The move of that pointer
-        often comes next, which gives the word time to arrive."""
-        kept = not self._freed(self._done % len(self._products))
-        while len(self._waiting) > kept:
+    @property
+    def _keeps_a_load(self) -> bool:
+        """Whether the next product frees no register, and so is left an input to load. The move of
+        that pointer often follows, which gives the word time to arrive."""
+        return not self._freed(self._done % len(self._products))
+
+    def catch_up(self) -> None:
+        while len(self._waiting) > self._keeps_a_load:
             self._asm("ldinc", *self._waiting.popleft().next_load())
 
     def _freed(self, index: int) -> list[_Words]:
@@ -144,7 +146,7 @@ def plane_tile(
     def begin() -> None:
         asm("mov", _INPUTS, _ROW)
         asm("addi", _WEIGHTS, _FILTER, -WORD)
-        schedule.prime()
+        schedule.catch_up()
 
     def outputs() -> None:
         if restarts:
