@@ -21,7 +21,9 @@ from codegen.harness.accuracy.scores import (
 from codegen.harness.inputs.datasets import Dataset
 from codegen.harness.inputs.fitting import Reading, fitted_case, real_values, squeezed
 from codegen.harness.inputs.hops import runs_of_window
-from codegen.harness.run.workspace import AfterReset, Case, outputs_of, workspace
+from codegen.harness.run.executors import executor
+from codegen.harness.run.vector_code import faster_build
+from codegen.harness.run.workspace import AfterReset, Case, outputs_of
 from codegen.ir import Array, Graph, Tensor, format_shape
 from codegen.ops.parts import output_parts
 from codegen.support import progress
@@ -142,7 +144,8 @@ def evaluate(build: Build, dataset: Dataset, score: Score, baseline: Build | Non
         comparison = BaselineComparison(score, baseline.analysis.source, dataset)
     labels = repeat(None) if dataset.labels is None else iter(dataset.labels)
     with ExitStack() as stack:
-        run, run_baseline = _runner(build, stack), baseline and _runner(baseline, stack)
+        run = _runner(faster_build(build, dataset.count), stack)
+        run_baseline = baseline and _runner(faster_build(baseline, dataset.count), stack)
         for batch in _batches(dataset, build):
             cases = [fitted_case(graph, readings) for readings in batch]
             results, wanted = run(cases), list(islice(labels, len(batch)))
@@ -161,15 +164,14 @@ def evaluate(build: Build, dataset: Dataset, score: Score, baseline: Build | Non
 
 
 def _runner(build: Build, stack: ExitStack) -> Callable[[Sequence[Case]], Sequence[_Outputs]]:
-    space = stack.enter_context(workspace(build))
-    program = space.link_plain()
+    execute = stack.enter_context(executor(build))
 
     def run(samples: Sequence[Case]) -> Sequence[_Outputs]:
         if build.options.state:
-            return outputs_of(build, space.execute(program, samples))
+            return outputs_of(build, execute(samples))
         runs = [runs_of_window(build.analysis, sample) for sample in samples]
         cases = [case for first, *rest in runs for case in (AfterReset(first), *rest)]
-        outputs, hops = outputs_of(build, space.execute(program, cases)), len(runs[0])
+        outputs, hops = outputs_of(build, execute(cases)), len(runs[0])
         return outputs[hops - 1 :: hops]
 
     return run

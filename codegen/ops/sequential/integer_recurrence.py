@@ -44,7 +44,7 @@ class Result(IntEnum):
     LAST_CELL = 2
 
 
-class Product(NamedTuple):
+class RowScaling(NamedTuple):
     """How a row's sum of products becomes a term of its gate: sum * gain * multiplier / 2^31."""
 
     gain: int
@@ -105,7 +105,7 @@ class IntegerRecurrence(Recurrence):
             if cell > _LARGEST_CELL:
                 return False
             largest = cell if op.part == Result.LAST_CELL else largest
-        return largest / op.output.scale < _LARGEST_TERM
+        return bool(largest / op.output.scale < _LARGEST_TERM)
 
     def output_shape(self, op: Op) -> Shape:
         _, *state = super().output_shape(op)
@@ -117,13 +117,15 @@ class IntegerRecurrence(Recurrence):
     def rectifies(self, op: Op) -> bool:
         return self.cell(op) is Cell.RNN and self.curves(op) == ("relu",)
 
-    def product(self, op: Op, position: int) -> Product:
+    def product(self, op: Op, position: int) -> RowScaling:
         source = op.input(0 if position == WEIGHTS else FIRST)
         reals = self.row_scales(op, position).astype(np.float64) * source.scale * SUM_STEPS
         # A row of zeros may have any scale, which must not set the others' gain.
         reals[~op.input(position).value.any(axis=1)] = 0
         gain = 2 ** max(math.frexp(reals.max())[1], 0)
-        return Product(gain, np.minimum(np.rint(reals / gain * 2**31), INT32_MAX).astype(np.int64))
+        return RowScaling(
+            gain, np.minimum(np.rint(reals / gain * 2**31), INT32_MAX).astype(np.int64)
+        )
 
     def biases(self, op: Op) -> tuple[Array, Array]:
         """Each row's, and apart from those the ones that a GRU's reset gate scales."""
@@ -144,7 +146,7 @@ class IntegerRecurrence(Recurrence):
 
     def cell_gain(self, op: Op) -> int:
         """From the first cell's steps to the cell's own."""
-        return round(op.input(FIRST_CELL).scale * 2**FRACTION_BITS)
+        return int(op.input(FIRST_CELL).scale * 2**FRACTION_BITS)
 
     def relu_multiplier(self, op: Op) -> int:
         """From a sum's steps to the hidden state's, over 2^31."""
