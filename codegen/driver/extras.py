@@ -35,6 +35,14 @@ _PACKAGES = {
         "zephyr/Kconfig": "Kconfig",
     },
 }
+# For a target that names one of Espressif's chips.
+_IDF_EXAMPLE = {
+    "examples/{0}_idf/CMakeLists.txt": "idf_example/project.cmake",
+    "examples/{0}_idf/sdkconfig.defaults": "idf_example/sdkconfig",
+    "examples/{0}_idf/main/CMakeLists.txt": "idf_example/main.cmake",
+    "examples/{0}_idf/main/main.c": "idf_example/main.c",
+}
+_PSRAM_SECTION = ".ext_ram.bss"
 _SELF_TEST = {"selftest/{0}_selftest.h": "selftest.h", "selftest/{0}_selftest.c": "selftest.c"}
 _MONITOR = {
     "monitor/{0}_monitor.h": "monitor/monitor.h",
@@ -79,6 +87,10 @@ def render_extras(build: Build) -> dict[str, str]:
         "blob": build.blob,
         "sources": [name for name in build.sources if not name.endswith(".h")],
     }
+    if Package.ESP_IDF in options.packages and options.target.idf_target:
+        templates |= _IDF_EXAMPLE
+        used = (options.target.memories.get(name) for name in build.plan.used_memories)
+        context["uses_psram"] = any(own and own.section == _PSRAM_SECTION for own in used)
     if options.self_test and options.input_rows:
         raise Refusal(
             f"--self-test cannot give its inputs to a model with --input-rows, whose rows come "

@@ -231,6 +231,8 @@ class Target(_Table):
     memories: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")], Memory]
     # Whether copies can run while the core computes.
     dma: bool = False
+    # ESP-IDF's name for the chip, if it is Espressif's.
+    idf_target: Annotated[str, Field(pattern=r"^[a-z0-9]+$")] | None = None
     acl: Acl = Acl()
     core: Core = Core()
     mli: Mli = Mli()
