@@ -55,8 +55,10 @@ class _Pace:
     caused it, and a run of successes raises it again."""
 
     # The bytes of data in a request, and the most that are sent without a gap.
-    _LEVELS = ((8, 1), (16, 8), *((2**power, _LONGEST_FRAME) for power in range(3, 11)))
-    _FIRST_LEVEL, _MOST_SUCCESSES = 4, 128
+    _LEVELS = ((16, 1), (16, 8), *((2**power, _LONGEST_FRAME) for power in range(4, 11)))
+    _LOWEST_WITHOUT_GAPS, _FIRST_LEVEL, _MOST_SUCCESSES = 2, 3, 16
+    # Gaps are slow and do not help against noise, which seldom spoils this many attempts in a row.
+    _FAILURES_FOR_GAPS = 3
 
     def __init__(self) -> None:
         self._level, self._successes, self._needed = self._FIRST_LEVEL, 0, 2
@@ -75,9 +77,11 @@ class _Pace:
         if self._successes >= self._needed and self._level + 1 < len(self._LEVELS):
             self._level, self._successes, self._is_on_trial = self._level + 1, 0, True
 
-    def failed(self) -> None:
+    def failed(self, in_a_row: int) -> None:
         if self._is_on_trial:
             self._needed = min(2 * self._needed, self._MOST_SUCCESSES)
+        elif self._level <= self._LOWEST_WITHOUT_GAPS and in_a_row < self._FAILURES_FOR_GAPS:
+            return
         self._level, self._successes, self._is_on_trial = max(self._level - 1, 0), 0, False
 
 
@@ -114,17 +118,17 @@ class Line:
         return bytes(data)
 
     def write(self, place: int, data: bytes) -> None:
-        offset, piece = 0, b""
+        offset = size = 0
 
         def request() -> _Request:
-            nonlocal piece
-            piece = data[offset : offset + self._writes.size]
-            return Command.WRITE, place, offset, len(piece), piece
+            nonlocal size
+            # The board stores only the first attempt that comes whole, so none may be longer.
+            size = min(size, self._writes.size)
+            return Command.WRITE, place, offset, size, data[offset : offset + size]
 
-        while offset < len(data):
+        while size := len(data) - offset:
             self._exchange(request, self._writes)
-            # No repeat is longer than the attempt before it, so this much is there in any case.
-            offset += len(piece)
+            offset += size
 
     def _exchange(
         self,
@@ -160,7 +164,7 @@ class Line:
                 raise BoardSilent(self._silence(limit))
             wait, expected = min(1.5 * wait, _LONGEST_WAIT), 0.0
             if pace:
-                pace.failed()
+                pace.failed(len(sent))
         if pace and len(sent) == 1:
             pace.succeeded()
         if command is not Command.RUN:
