@@ -124,7 +124,7 @@ def _with_weights(unit: VectorUnit, micro: _Maker) -> Iterator[Microkernel]:
 
 def _with_matrices(unit: VectorUnit, micro: _Maker) -> Iterator[Microkernel]:
     def shape(window: Window) -> tuple[int, int]:
-        tile = shapes.tile_for(unit, unit.products[DType.FLOAT32], shapes.Work.of(window))
+        tile = shapes.tile_for(unit, unit.products[DType.FLOAT32], shapes.Workload.of(window))
         return tile.pixels, tile.channels
 
     lanes = unit.words.count

@@ -21,7 +21,7 @@ _TILE_CYCLES = 6
 _RUN_OPERATIONS, _BORDER_OPERATIONS = 6, 90
 
 
-class Work(NamedTuple):
+class Workload(NamedTuple):
     """What a tile is chosen for."""
 
     # The pixels of some typical calls, and the channels of each.
@@ -31,7 +31,7 @@ class Work(NamedTuple):
     fits_rest: bool = False
 
     @classmethod
-    def of(cls, window: Window, in_strips: bool = False) -> "Work":
+    def of(cls, window: Window, in_strips: bool = False) -> "Workload":
         rows, columns = window.rows.outputs, window.columns.outputs
         channels = window.out_channels // window.groups
         if in_strips:
@@ -63,7 +63,7 @@ def _row_cycles(unit: VectorUnit, product: Product, tile: Geometry, channels: in
 
 
 def _call_cycles(
-    unit: VectorUnit, product: Product, tile: Geometry, work: Work, pixels: int
+    unit: VectorUnit, product: Product, tile: Geometry, work: Workload, pixels: int
 ) -> float:
     """For one group of values of each pixel of a call."""
     tiles, rest = divmod(pixels, tile.pixels)
@@ -75,7 +75,7 @@ def _call_cycles(
 
 
 @cache
-def tile_for(unit: VectorUnit, product: Product, work: Work) -> Geometry:
+def tile_for(unit: VectorUnit, product: Product, work: Workload) -> Geometry:
     lanes = unit.words.count
     needed = -(-work.channels // lanes)
 
@@ -96,7 +96,9 @@ def tile_for(unit: VectorUnit, product: Product, work: Work) -> Geometry:
 
 
 def geometry_of(op: Op, unit: VectorUnit, in_strips: bool = False) -> Geometry:
-    return tile_for(unit, unit.product_for(op.input(0).dtype), Work.of(window_of(op), in_strips))
+    return tile_for(
+        unit, unit.product_for(op.input(0).dtype), Workload.of(window_of(op), in_strips)
+    )
 
 
 def _finishing(op: Op, unit: VectorUnit) -> float:
@@ -107,7 +109,7 @@ def _finishing(op: Op, unit: VectorUnit) -> float:
 def _with_tile(op: Op, speed: Speed, unit: VectorUnit, in_strips: bool) -> Speed:
     """The tile's own work, with none of the nest's."""
     window, product = window_of(op), unit.product_for(op.input(0).dtype)
-    work, tile = Work.of(window, in_strips), geometry_of(op, unit, in_strips)
+    work, tile = Workload.of(window, in_strips), geometry_of(op, unit, in_strips)
     rest = work.calls[0] % tile.pixels or 1
     whole, partial = (_call_cycles(unit, product, tile, work, n) for n in (tile.pixels, rest))
     length, runs = window.taps * window.depth, window.rows.kernel if in_strips else 1

@@ -11,7 +11,7 @@ import numpy as np
 
 from codegen.ir import Array, DType, Op
 from codegen.ir.geometry import Window
-from codegen.kernels.isa.simd.shapes import Work, gathers, geometry_of, tile_for
+from codegen.kernels.isa.simd.shapes import Workload, gathers, geometry_of, tile_for
 from codegen.kernels.isa.simd.unit import Product, VectorUnit
 from codegen.kernels.nests.matrix import Matrix
 from codegen.kernels.nests.microkernel import Blocks, Geometry, Movers, Packing
@@ -174,7 +174,7 @@ def strip_rows(op: Op, unit: VectorUnit) -> RowLayout:
 def pack_whole_sums(matrix: Matrix, unit: VectorUnit, integers: DType = DType.INT8) -> Packing:
     """For a tile that stores its sums as they are."""
     dtype = DType.FLOAT32 if matrix.filters.dtype.kind == "f" else integers
-    shape = tile_for(unit, unit.product_for(dtype), Work.of(matrix.window))
+    shape = tile_for(unit, unit.product_for(dtype), Workload.of(matrix.window))
     return _packed(matrix, np.empty((len(matrix.bias), 0)), unit, dtype, shape)
 
 

@@ -197,7 +197,7 @@ class UnrolledFilter:
         # The channels that one load of values brings.
         self._per_load = self._lanes if self.is_float else self.row
 
-    def folded(self) -> "Fold | None":
+    def in_whole_vectors(self) -> "WholeVectors | None":
         """If a block has spare lanes: the same filter on whole vectors of one or more pixels."""
         channels, stride = self._tile.channels, self._geometry.in_stride
         if channels == self.row or not stride:
@@ -206,7 +206,7 @@ class UnrolledFilter:
         pixels = 1 if stride % channels else (self.row - channels) // stride + 1
         geometry = self._geometry._replace(in_stride=pixels * stride)
         whole = UnrolledFilter(self._unit, replace(self._tile, channels=self.row), geometry)
-        return Fold(whole, pixels, -(-(self.row - channels) // stride) + 1)
+        return WholeVectors(whole, pixels, -(-(self.row - channels) // stride) + 1)
 
     def sums(self, pixels: int) -> list[list[str]]:
         vectors = -(-self._tile.channels // self._lanes) if self.is_float else 2
@@ -230,7 +230,7 @@ class UnrolledFilter:
             yield TapGroup(vector, self._tile.channels - channel, weights, uses)
 
 
-class Fold(NamedTuple):
+class WholeVectors(NamedTuple):
     """A filter of few channels, applied to vectors that each hold several pixels."""
 
     filter: UnrolledFilter
