@@ -79,8 +79,8 @@ UNIT = VectorUnit(
     _BYTES,
     registers=16,
     lanes={
-        dtype: Lanes(dtype, _BYTES // dtype.size, *rest)
-        for dtype, *rest in (
+        dtype: Lanes(dtype, _BYTES // dtype.size, c_type, suffix, operations)
+        for dtype, c_type, suffix, operations in (
             (DType.FLOAT32, "__m256", "ps", _FLOATS),
             (DType.INT32, "__m256i", "epi32", _WORDS),
             (DType.INT16, "__m256i", "epi16", _HALVES),

@@ -103,10 +103,8 @@ def _with_weights(unit: VectorUnit, micro: _Maker) -> Iterator[Microkernel]:
         geometry=Geometry(_TIME_STEPS, lanes=unit.floats.count),
     )
     of_bytes = "gemm_tile" if DType.INT8 in unit.products else "widening_tile"
-    speed, rule = (
-        shapes.of_whole_sums(unit, DType.INT8, 100),
-        _short(lambda op: max(LSTM.sizes(op)[2:])),
-    )
+    speed = shapes.of_whole_sums(unit, DType.INT8, 100)
+    rule = _short(lambda op: max(LSTM.sizes(op)[2:]))
     yield replace(
         micro(partial(lstm, pack=pack), of_bytes, speed, SUMS_FIT, rule),
         geometry=Geometry(_TIME_STEPS),
@@ -145,6 +143,7 @@ def _with_matrices(unit: VectorUnit, micro: _Maker) -> Iterator[Microkernel]:
 
 def _without_weights(unit: VectorUnit, micro: _Maker) -> Iterator[Microkernel]:
     def taking(operations: float) -> Speed:
+        """About so many for each vector of results."""
         return shapes.of_elements(unit, operations)
 
     for types in (*_FLOATS, *_QUANTISED):

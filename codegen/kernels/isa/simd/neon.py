@@ -110,8 +110,8 @@ PLAIN = VectorUnit(
     _BYTES,
     registers=32,
     lanes={
-        dtype: Lanes(dtype, _BYTES // dtype.size, *rest)
-        for dtype, *rest in (
+        dtype: Lanes(dtype, _BYTES // dtype.size, c_type, suffix, operations)
+        for dtype, c_type, suffix, operations in (
             (DType.FLOAT32, "float32x4_t", "f32", _FLOATS),
             (DType.INT32, "int32x4_t", "s32", _WORDS),
             (DType.INT16, "int16x8_t", "s16", _HALVES),

@@ -1,4 +1,8 @@
-"""Chooses each product's tile, and says what the vector code costs."""
+"""Chooses each product's tile, and says what the vector code costs.
+
+The costs follow from a unit's rates and from counts of operations. Only AVX2's were compared with
+times on silicon.
+"""
 
 from dataclasses import replace
 from functools import cache

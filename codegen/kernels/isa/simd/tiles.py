@@ -85,9 +85,11 @@ def _padded(rows: Array, count: int) -> Array:
 def _matrix(op: Op, unit: VectorUnit) -> tuple[Matrix, Array]:
     """The layer's matrix, and each channel's scale as the unit's instructions take it."""
     if not op.output.is_quantised:
-        # A dynamic-range layer's weights are stored as the floats that they stand for.
-        matrix, steps = Matrix.of_floats(op), real_multipliers(op).astype(np.float32)
-        return matrix._replace(filters=matrix.filters * steps[:, None]), np.empty(0)
+        matrix = Matrix.of_floats(op)
+        if op.input(1).is_quantised:
+            # A dynamic-range layer's weights are stored as the floats that they stand for.
+            matrix = matrix._replace(filters=matrix.filters * real_multipliers(op)[:, None])
+        return matrix, np.empty(0)
     own = channels_of(op)
     scales = own.scales.astype("<i4")
     scales[:, -1:] *= unit.right
@@ -108,10 +110,8 @@ def _packed(
     matrix: Matrix, scales: Array, unit: VectorUnit, dtype: DType, shape: Geometry
 ) -> Packing:
     product = unit.product_for(dtype)
-    stored, lanes = (
-        _weight_type(matrix, product, dtype, shape),
-        unit.words.count * len(product.additions),
-    )
+    stored = _weight_type(matrix, product, dtype, shape)
+    lanes = unit.words.count * len(product.additions)
     blocks = []
     for block in channel_blocks(matrix.window, shape.channels):
         cut = slice(block.start, block.stop)
