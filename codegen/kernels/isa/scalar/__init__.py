@@ -5,7 +5,7 @@ from functools import partial
 
 from codegen.kernels import portable
 from codegen.kernels.instruction_set import InstructionSet
-from codegen.kernels.isa.scalar import speeds, tiles
+from codegen.kernels.isa.scalar import pairs, speeds, tiles
 from codegen.kernels.nests.integer_recurrence import integer_recurrence
 from codegen.kernels.nests.lookup import lookup
 from codegen.kernels.nests.matrix import PLAIN_FLOATS, SHARED_WINDOWS
@@ -33,7 +33,7 @@ def microkernels(core: Core) -> Iterator[Microkernel]:
             speeds.of_depthwise(core, is_quantised),
             rules,
             all_types,
-            tiles.pack_depthwise,
+            partial(tiles.pack_depthwise, core=core),
         )
         yield Microkernel(
             product,
@@ -57,6 +57,17 @@ def microkernels(core: Core) -> Iterator[Microkernel]:
             (SUMS_FIT,) * is_quantised,
             (types,),
             geometry=Geometry(time_steps),
+        )
+    if not core.multiply_add:
+        yield Microkernel(
+            partial(product, block_bytes=partial(pairs.scratch_bytes, core=core)),
+            "paired",
+            "scalar/pair_tile",
+            Speed(per_call=50, fetched_bytes=speeds.fetched_bytes(True)),
+            (SHARED_WINDOWS, *arithmetic["int8"], *pairs.RULES),
+            pack=partial(pairs.pack, core=core),
+            speed_on=speeds.of_pairs,
+            geometry_on=partial(pairs.geometry, core=core),
         )
     _, width = tiles.tile_shape(core.registers, 1, 8)
     yield Microkernel(

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from codegen.ir import Op
-from codegen.kernels.isa.scalar import tiles
+from codegen.kernels.isa.scalar import pairs, tiles
 from codegen.kernels.nests.windows import window_of
 from codegen.kernels.protocol import Kernel, Speed
 from codegen.target import Core
@@ -37,10 +37,9 @@ def _finishing(core: Core, is_quantised: bool) -> int:
 
 def of_product(op: Op, speed: Speed, core: Core) -> Speed:
     window, is_quantised = window_of(op), op.output.is_quantised
-    pixels, width, stored = tiles.shape_and_storage(op, core)
-    is_paired = stored is tiles.in_pairs
-    per_mac = 4.5 if is_paired else _per_mac(core, is_quantised, pixels, width)
-    gathering = (window.taps > 1 or is_paired) * (
+    pixels, width, _ = tiles.shape_and_storage(op, core)
+    per_mac = _per_mac(core, is_quantised, pixels, width)
+    gathering = (window.taps > 1) * (
         20 * window.rows.kernel + window.taps * window.depth * (6 if _is_cramped(core) else 2)
     )
     size = window.out_channels // window.groups
@@ -50,6 +49,25 @@ def of_product(op: Op, speed: Speed, core: Core) -> Speed:
         per_mac_from_flash=_memory_changes(core) / (pixels * width),
         per_output=(_finishing(core, is_quantised) + gathering / size) * core.table.c_factor,
         leftover=0.3,
+    )
+
+
+def of_pairs(op: Op, speed: Speed, core: Core) -> Speed:
+    window, count, spilled = window_of(op), pairs.pairs_in(op), pairs.spilled_share(op)
+    width, load = pairs.geometry(op, core).channels, 2 if _is_cramped(core) else 1
+    per_pair = 3.1 + load * (1 / pairs.PIXELS + 1 / width) + (1 if spilled is None else 9 * spilled)
+    per_window = 14 * load * window.taps + count * (3 + 3.5 * load)
+    expanding = window.out_channels * (count * (2.7 + 1.5 * load) + 50 * load / width)
+    return replace(
+        speed,
+        per_mac=per_pair * count / (window.taps * window.depth),
+        per_output=_finishing(core, True) + per_window / window.out_channels,
+        per_window=per_window,
+        leftover=1.2,
+        panel=pairs.PIXELS,
+        per_panel=expanding,
+        per_panel_for_weights=expanding,
+        spare_bytes=4 * pairs.PIXELS * count,
     )
 
 

@@ -11,17 +11,19 @@ from codegen.kernels.nests.matrix import Matrix, pixels_of
 from codegen.kernels.nests.microkernel import Blocks, Movers, Packing
 from codegen.kernels.nests.windows import window_of
 from codegen.kernels.protocol import Rule
-from codegen.kernels.requantise.channels import channels_of
+from codegen.kernels.requantise.channels import Channels, channels_of
 from codegen.kernels.requantise.epilogue import Epilogue
+from codegen.kernels.requantise.staircase import stepped
 from codegen.target import Core
 
 # Each takes a register: the two pointers, the end of one, and a weight.
 _BUSY_REGISTERS = 4
 # More would only make the patch larger.
 MOST_PIXELS = 4
-# Pairs take twice the flash, and `helpers/paired_sums.c.j2` can add up only 255 times.
-_MOST_PAIRED_WEIGHTS = 4096
-_LONGEST_PAIRED_SUM = 510
+# A staircase takes more words than a channel's scale, which only pays if it serves many outputs.
+_LEAST_STEPPED_PIXELS = 4
+# Without unaligned words, a call of memcpy costs more than a short run's own loads and stores.
+ROW_MOVERS = Movers(copy_rows="scalar/copy_rows", takes_rows=lambda run, _: run <= 16)
 
 # Turns filters into what flash holds.
 Storage = Callable[[Array], Array]
@@ -54,12 +56,6 @@ def tile_shape(registers: int, pixels: int, channels: int) -> tuple[int, int]:
     return min(fitting, key=lambda shape: 1 / shape[0] + 1 / shape[1])
 
 
-def in_pairs(filters: Array) -> Array:
-    """Two channels to a word, so that one multiplication serves both."""
-    even = np.pad(filters, ((0, len(filters) % 2), (0, 0)))
-    return np.asarray(even[::2] + (even[1::2] << 16), np.int32)
-
-
 @dataclass(frozen=True)
 class _Unsigned:
     """Such a weight loads without sign extension. The tile takes `zero` off again."""
@@ -84,16 +80,13 @@ def _storage(op: Op, core: Core, shape: tuple[int, int]) -> Storage:
     if not op.output.is_quantised:
         return np.asarray
     channels = channels_of(op)
-    count, length = channels.filters.shape
+    length = channels.filters.shape[1]
     if op.input(1).is_int4:
         return _in_nibbles
     if op.input(1).dtype is DType.UINT8:
         return _Unsigned(op.input(1).zero_point)
     if core.signed_byte_loads or shape[0] > 1 or op.output.dtype is DType.INT16:
         return _as_bytes
-    is_small = count * length <= _MOST_PAIRED_WEIGHTS and length <= _LONGEST_PAIRED_SUM
-    if is_small and 8 <= count <= op.output.count // 8 and channels.worst.min() > -128:
-        return in_pairs
     return _Unsigned() if channels.largest_sum + 2**15 * length < 2**31 else _as_bytes
 
 
@@ -116,17 +109,27 @@ def _packed(
     return Packing(tile, streams, width)
 
 
-def _packed_layer(op: Op, width: int, stored: Storage) -> Packing:
+def finished(op: Op, core: Core) -> Channels:
+    """A layer's channels, with the epilogue that is fastest on this core."""
+    is_stepped = not core.long_multiply and pixels_of(window_of(op)) >= _LEAST_STEPPED_PIXELS
+    return stepped(op) if is_stepped else channels_of(op)
+
+
+def is_narrow(op: Op) -> bool:
+    channels = channels_of(op)
+    return channels.largest_sum < 2**29 and not channels.epilogue.has("amplify")
+
+
+def _packed_layer(op: Op, core: Core, width: int, stored: Storage) -> Packing:
     if not op.output.is_quantised:
         matrix = Matrix.of_floats(op)
         return _packed(matrix, matrix.bias, width, stored)
-    channels = channels_of(op)
+    channels = finished(op, core)
     scales = np.column_stack([channels.bias, channels.scales])
     matrix = Matrix(
         window_of(op), channels.filters, channels.bias, channels.epilogue, channels.model_bytes
     )
-    is_narrow = channels.largest_sum < 2**29 and not channels.epilogue.has("amplify")
-    return _packed(matrix, scales.astype(np.int32), width, stored, is_narrow)
+    return _packed(matrix, scales.astype(np.int32), width, stored, is_narrow(op))
 
 
 def registers_for(core: Core, is_quantised: bool) -> int:
@@ -138,20 +141,14 @@ def shape_and_storage(op: Op, core: Core) -> tuple[int, int, Storage]:
     """A product's pixels and channels, and how its weights are stored."""
     window, registers = window_of(op), registers_for(core, op.output.is_quantised)
     shape = tile_shape(registers, pixels_of(window), window.out_channels // window.groups)
-    stored = _storage(op, core, shape)
-    return (1, 2, stored) if stored is in_pairs else (*shape, stored)
+    return (*shape, _storage(op, core, shape))
 
 
 def pack_product(op: Op, core: Core) -> Packing:
     pixels, width, stored = shape_and_storage(op, core)
-    movers = Movers(copy_rows="scalar/copy_rows", takes_rows=lambda run, _: run <= 16)
-    if stored is in_pairs:
-        movers = movers._replace(
-            copy="scalar/widen_run", fill="scalar/fill_words", dtype=DType.INT32
-        )
-    elif core.unaligned_words or op.output.dtype is not DType.INT8:
-        movers = Movers()
-    return _packed_layer(op, width, stored)._replace(pixels=pixels, movers=movers)
+    uses_memcpy = core.unaligned_words or op.output.dtype is not DType.INT8
+    movers = Movers() if uses_memcpy else ROW_MOVERS
+    return _packed_layer(op, core, width, stored)._replace(pixels=pixels, movers=movers)
 
 
 def pack_whole_sums(matrix: Matrix, core: Core) -> Packing:
@@ -169,10 +166,10 @@ def pack_halfword_sums(matrix: Matrix, width: int) -> Packing:
     return packing._replace(tile=replace(packing.tile, values=DType.INT16))
 
 
-def pack_depthwise(op: Op) -> Packing:
+def pack_depthwise(op: Op, core: Core) -> Packing:
     if op.input(1).dtype is DType.UINT8:
-        return _packed_layer(op, 1, _Unsigned(op.input(1).zero_point))
-    return _packed_layer(op, 1, _as_bytes if op.output.is_quantised else np.asarray)
+        return _packed_layer(op, core, 1, _Unsigned(op.input(1).zero_point))
+    return _packed_layer(op, core, 1, _as_bytes if op.output.is_quantised else np.asarray)
 
 
 def _products_fit(op: Op) -> bool:
