@@ -1,9 +1,25 @@
-"""The intrinsics of AArch64's NEON. `templates/isa/neon/` has what takes more than an expression."""
+"""The intrinsics of AArch64's NEON. `templates/isa/neon/` has the longer sequences."""
 
 from dataclasses import replace
 
 from codegen.ir import DType
+from codegen.kernels.instruction_set import Intrinsics
 from codegen.kernels.isa.simd.unit import Lanes, Product, VectorUnit
+
+INTRINSICS = Intrinsics(
+    "arm_neon.h",
+    (
+        "float32x4_t",
+        "int64x2_t",
+        "int32x4_t",
+        "int16x8_t",
+        "int8x16_t",
+        "uint8x16_t",
+        "int8x16x4_t",
+        "uint8x16x4_t",
+    ),
+    r"v\w+_[suf]\d+(_x4)?",
+)
 
 _BYTES = 16
 
@@ -50,7 +66,9 @@ _WORDS = {
     "greater": "vreinterpretq_s32_u32(vcgtq_s32({0}, {1}))",
     "low_half": "vmovl_s16(vget_low_s16({0}))",
     "high_half": "vmovl_high_s16({0})",
-    "add_products": "vmlal_high_s16(vmlal_s16({0}, vget_low_s16({1}), vget_low_s16({2})), {1}, {2})",
+    "add_products": (
+        "vmlal_high_s16(vmlal_s16({0}, vget_low_s16({1}), vget_low_s16({2})), {1}, {2})"
+    ),
     "add_low_products": "vmlal_s16({0}, vget_low_s16({1}), vget_low_s16({2}))",
     "add_high_products": "vmlal_high_s16({0}, {1}, {2})",
 }
