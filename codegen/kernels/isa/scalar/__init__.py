@@ -5,7 +5,8 @@ from functools import partial
 
 from codegen.kernels import portable
 from codegen.kernels.instruction_set import InstructionSet
-from codegen.kernels.isa.scalar import pairs, speeds, tiles
+from codegen.kernels.isa.scalar import affine, pairs, speeds, tiles
+from codegen.kernels.nests.broadcast import binary
 from codegen.kernels.nests.integer_recurrence import integer_recurrence
 from codegen.kernels.nests.lookup import lookup
 from codegen.kernels.nests.matrix import PLAIN_FLOATS, SHARED_WINDOWS
@@ -69,6 +70,15 @@ def microkernels(core: Core) -> Iterator[Microkernel]:
             speed_on=speeds.of_pairs,
             geometry_on=partial(pairs.geometry, core=core),
         )
+        yield Microkernel(
+            binary,
+            "affine",
+            "scalar/affine_run",
+            Speed(per_output=speeds.of_affine_map(core)),
+            affine.RULES,
+            ("int8", "uint8"),
+            families=("ADD", "SUB"),
+        )
     _, width = tiles.tile_shape(core.registers, 1, 8)
     yield Microkernel(
         partial(integer_recurrence, pack=partial(tiles.pack_halfword_sums, width=width)),
@@ -84,5 +94,6 @@ SCALAR = InstructionSet(
     "scalar",
     microkernels,
     other_kernels=lambda core: (speeds.of_plain_loops(k, core) for k in portable.KERNELS),
+    vocabulary=lambda _: {"affine_of": affine.affine_of},
     public_name="portable",
 )

@@ -18,6 +18,7 @@ import numpy as np
 
 from codegen.ir import Array, Op
 from codegen.kernels.isa.scalar import tiles
+from codegen.kernels.isa.scalar.finishing import finished
 from codegen.kernels.nests.matrix import pixels_of
 from codegen.kernels.nests.microkernel import Blocks, Geometry, Packing
 from codegen.kernels.nests.windows import ONE_GROUP, window_of
@@ -31,7 +32,7 @@ PIXELS = 4
 _RAISED, _ROUNDED = (129, 0), (1, 1)
 _SPILL = 64
 # The share of pairs that may spill. More would take much flash, and gain little over rounding.
-_MOST_SPILLS = 0.1
+_MOST_SPILLS = 0.12
 # A spill names its pair in 15 bits, and a sum of so many top halves fits 32.
 _MOST_INPUTS = 2**15
 
@@ -49,7 +50,7 @@ class PairedTile:
     # The channels in a block, of which the layer's last block may use fewer.
     block_width: int
     is_rounded: bool
-    # Whether each channel's scale ends with its place in the stream `spills`.
+    # Whether each block's scales start with its place in the stream `spills`.
     has_spills: bool
 
 
@@ -102,31 +103,35 @@ def _stored(first: Array, second: Array, width: int) -> list[Array]:
     return list((flat[:, ::2] + (flat[:, 1::2] << 8)).astype(np.uint32))
 
 
-def _listed(spills: Array) -> tuple[Array, Array]:
-    """The list of spills, and where each channel's part starts, or 0 if it has none.
+def _listed(spills: Array, width: int) -> tuple[Array, list[int]]:
+    """The list of spills, and where each block's part of it starts.
 
-    A spill is twice its pair's index, plus 1 if it is negative. Each part starts with its count.
+    A spill counts its pair from 1, and has the sign of what was left. Each channel's end with a 0.
+    Blocks that have none share the first part.
     """
-    entries, places = [0], np.zeros(len(spills), np.int64)
-    for c in np.flatnonzero(spills.any(axis=1)):
-        at = np.flatnonzero(spills[c])
-        places[c] = len(entries)
-        entries += [len(at), *(2 * at + (spills[c, at] < 0)).tolist()]
-    return np.array(entries, np.uint16), places
+    entries, places = [0] * width, []
+    for block in np.split(spills, range(width, len(spills), width)):
+        places.append(len(entries) if block.any() else 0)
+        for own in block if places[-1] else ():
+            at = np.flatnonzero(own)
+            entries += [*((at + 1) * np.sign(own[at])).tolist(), 0]
+    return np.array(entries, np.int16), places
 
 
 def pack(op: Op, core: Core) -> Packing:
-    channels, width = tiles.finished(op, core), geometry(op, core).channels
+    channels, width = finished(op, core), geometry(op, core).channels
     first, second = _split(channels.filters)
     is_rounded = spilled_share(op) is None
     offsets = _ROUNDED if is_rounded else _RAISED
     bias = channels.bias - offsets[0] * first.sum(axis=1) - offsets[1] * second.sum(axis=1)
     spills = np.zeros_like(first) if is_rounded else _spills(first, second)
     borrows = 0 if is_rounded else (second < 0).sum(axis=1)
-    entries, places = _listed(spills)
-    has_spills = bool(places.any())
-    words = np.column_stack([bias + borrows, channels.scales, *[places] * has_spills])
-    scales = np.split(words.astype(np.int32), range(width, len(words), width))
+    words, has_spills = np.column_stack([bias + borrows, channels.scales]), bool(spills.any())
+    entries, places = _listed(spills, width)
+    scales = [
+        np.append([place] * has_spills, own).astype(np.int64).astype(np.int32)
+        for place, own in zip(places, np.split(words, range(width, len(words), width)), strict=True)
+    ]
     streams = [
         Blocks("weights", _stored(first - spills, second, width), channels.filters.size),
         Blocks("scales", scales, channels.model_bytes - channels.filters.size),
@@ -140,5 +145,5 @@ def pack(op: Op, core: Core) -> Packing:
         copy_block="scalar/expand_pairs",
         expansion=2,
     )
-    plain = tiles.ScalarTile(pairs_in(op), op.input(1).dtype, channels.epilogue, tiles.is_narrow(op))
+    plain = tiles.ScalarTile(pairs_in(op), op.input(1).dtype, channels.epilogue)
     return Packing(PairedTile(plain, width, is_rounded, has_spills), streams, width, PIXELS, movers)

@@ -55,7 +55,7 @@ def of_product(op: Op, speed: Speed, core: Core) -> Speed:
 def of_pairs(op: Op, speed: Speed, core: Core) -> Speed:
     window, count, spilled = window_of(op), pairs.pairs_in(op), pairs.spilled_share(op)
     width, load = pairs.geometry(op, core).channels, 2 if _is_cramped(core) else 1
-    per_pair = 3.1 + load * (1 / pairs.PIXELS + 1 / width) + (1 if spilled is None else 9 * spilled)
+    per_pair = 3.1 + load * (1 / pairs.PIXELS + 1 / width) + (1 if spilled is None else 4 * spilled)
     per_window = 14 * load * window.taps + count * (3 + 3.5 * load)
     expanding = window.out_channels * (count * (2.7 + 1.5 * load) + 50 * load / width)
     return replace(
@@ -76,6 +76,10 @@ def of_depthwise(core: Core, is_quantised: bool) -> Speed:
     return Speed(
         per_mac, 0, _finishing(core, is_quantised), fetched_bytes=fetched_bytes(is_quantised)
     )
+
+
+def of_affine_map(core: Core) -> int:
+    return 22 if _is_cramped(core) else 15
 
 
 def of_lstm(core: Core, is_quantised: bool) -> Speed:

@@ -7,21 +7,19 @@ from itertools import product
 import numpy as np
 
 from codegen.ir import Array, DType, Op
+from codegen.kernels.isa.scalar.finishing import finished
 from codegen.kernels.nests.matrix import Matrix, pixels_of
 from codegen.kernels.nests.microkernel import Blocks, Movers, Packing
 from codegen.kernels.nests.windows import window_of
 from codegen.kernels.protocol import Rule
-from codegen.kernels.requantise.channels import Channels, channels_of
+from codegen.kernels.requantise.channels import channels_of
 from codegen.kernels.requantise.epilogue import Epilogue
-from codegen.kernels.requantise.staircase import stepped
 from codegen.target import Core
 
 # Each takes a register: the two pointers, the end of one, and a weight.
 _BUSY_REGISTERS = 4
 # More would only make the patch larger.
 MOST_PIXELS = 4
-# A staircase takes more words than a channel's scale, which only pays if it serves many outputs.
-_LEAST_STEPPED_PIXELS = 4
 # Without unaligned words, a call of memcpy costs more than a short run's own loads and stores.
 ROW_MOVERS = Movers(copy_rows="scalar/copy_rows", takes_rows=lambda run, _: run <= 16)
 
@@ -35,8 +33,6 @@ class ScalarTile:
     length: int
     weight_type: DType
     epilogue: Epilogue
-    # Every sum fits 30 bits, which allows a cheaper multiplication.
-    is_narrow: bool
     # What is added to each unsigned weight.
     weight_zero: int = 0
     # Whether a byte holds two channels' int4 weights.
@@ -91,7 +87,7 @@ def _storage(op: Op, core: Core, shape: tuple[int, int]) -> Storage:
 
 
 def _packed(
-    matrix: Matrix, scales: Array, width: int, stored: Storage, is_narrow: bool = False
+    matrix: Matrix, scales: Array, width: int, stored: Storage
 ) -> Packing:
     """Weights as [input, channel of the block], and each channel's bias and scale."""
     weights = [stored(filters).T for filters, _ in matrix.blocks(width)]
@@ -104,20 +100,9 @@ def _packed(
     ]
     weight_type = DType(weights[0].dtype.name)
     tile = ScalarTile(
-        matrix.filters.shape[1], weight_type, matrix.epilogue, is_narrow, zero, is_packed
+        matrix.filters.shape[1], weight_type, matrix.epilogue, zero, is_packed
     )
     return Packing(tile, streams, width)
-
-
-def finished(op: Op, core: Core) -> Channels:
-    """A layer's channels, with the epilogue that is fastest on this core."""
-    is_stepped = not core.long_multiply and pixels_of(window_of(op)) >= _LEAST_STEPPED_PIXELS
-    return stepped(op) if is_stepped else channels_of(op)
-
-
-def is_narrow(op: Op) -> bool:
-    channels = channels_of(op)
-    return channels.largest_sum < 2**29 and not channels.epilogue.has("amplify")
 
 
 def _packed_layer(op: Op, core: Core, width: int, stored: Storage) -> Packing:
@@ -129,7 +114,7 @@ def _packed_layer(op: Op, core: Core, width: int, stored: Storage) -> Packing:
     matrix = Matrix(
         window_of(op), channels.filters, channels.bias, channels.epilogue, channels.model_bytes
     )
-    return _packed(matrix, scales.astype(np.int32), width, stored, is_narrow(op))
+    return _packed(matrix, scales.astype(np.int32), width, stored)
 
 
 def registers_for(core: Core, is_quantised: bool) -> int:

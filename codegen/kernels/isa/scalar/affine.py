@@ -1,0 +1,77 @@
+"""ADD and SUB of bytes as one affine map in 32 bits, which is checked against all 65,536 results."""
+
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from codegen.ir import DType, Op, Rounding
+from codegen.kernels.nests.broadcast import both_move
+from codegen.kernels.protocol import Rule
+from codegen.ops.arithmetic.activation import Clamp, output_clamp
+from codegen.ops.arithmetic.fixed_point import INT32_MAX, Multiplier, rescale, rescale_to_even
+from codegen.ops.elementwise.binary import Term, scaling
+
+# Two operands of 8 bits leave room for the rest of the sum below this many bits of fraction.
+_MOST_BITS = 30
+# What is added to the two slopes, in the order of trying.
+_NUDGES = sorted(product((0, 1, -1), repeat=2), key=lambda own: abs(own[0]) + abs(own[1]))
+
+
+class Affine(NamedTuple):
+    """result = clamp((a * slopes[0] + b * slopes[1] + intercept) >> bits)"""
+
+    slopes: tuple[int, int]
+    intercept: int
+    bits: int
+
+
+@lru_cache(maxsize=256)
+def affine_of(
+    output: tuple[DType, int, Clamp],
+    symbol: str,
+    terms: tuple[Term, Term],
+    multiplier: Multiplier,
+    rounding: Rounding,
+) -> Affine | None:
+    """The arguments are those of a `BinaryRun`."""
+    (dtype, zero_point, clamp), sign = output, -1 if symbol == "-" else 1
+    b = np.arange(dtype.limits[0], dtype.limits[1] + 1, dtype=np.int64)
+    a, largest = b[:, None], int(np.abs(b).max())
+    combined = terms[0].apply(a) + sign * terms[1].apply(b)
+    steps = (rescale_to_even if rounding is Rounding.ONNX else rescale)(combined, *multiplier)
+    levels = clamp.apply(steps.astype(np.int64) + zero_point).astype(np.int64)
+    # Beyond an end of the clamp, the map is free to be any lower or any higher.
+    reached, short = levels != clamp.low, levels != clamp.high
+    if not reached.any() or not short.any():
+        return None
+    first, second = (term.gain * _real(term.multiplier) * _real(multiplier) for term in terms)
+    middle = zero_point - first * terms[0].zero_point - sign * second * terms[1].zero_point
+    reach = largest * (first + second) + abs(middle) + 2
+    bits = min(int(np.log2(INT32_MAX / reach)), _MOST_BITS)
+    for nudges in _NUDGES if bits > 0 else ():
+        slopes = round(first * 2**bits) + nudges[0], sign * round(second * 2**bits) + nudges[1]
+        rests = (levels << bits) - a * slopes[0] - b * slopes[1]
+        intercept = int(rests[reached].max())
+        fits = largest * (abs(slopes[0]) + abs(slopes[1])) + abs(intercept) <= INT32_MAX
+        if fits and intercept < int(rests[short].min()) + (1 << bits):
+            return Affine(slopes, intercept, bits)
+    return None
+
+
+def _real(multiplier: Multiplier | None) -> float:
+    return multiplier.mantissa * 2.0 ** (multiplier.shift - 31) if multiplier else 1.0
+
+
+def _is_affine(op: Op) -> bool:
+    scales, symbol = scaling(op), "-" if op.kind == "SUB" else "+"
+    output = op.output.dtype, op.output.zero_point, output_clamp(op)
+    return affine_of(output, symbol, scales.terms, scales.multiplier, op.rounding) is not None
+
+
+RULES = (
+    Rule("scales that are fixed when compiling", lambda op: op.specialises),
+    Rule("two operands that both vary along the last axis", both_move),
+    Rule("results that one affine map gives exactly", _is_affine),
+)
