@@ -20,7 +20,7 @@ from codegen.ir import Array, Op
 from codegen.kernels.isa.scalar import tiles
 from codegen.kernels.isa.scalar.finishing import finished
 from codegen.kernels.nests.matrix import pixels_of
-from codegen.kernels.nests.microkernel import Blocks, Geometry, Packing
+from codegen.kernels.nests.microkernel import Blocks, Geometry, Movers, Packing
 from codegen.kernels.nests.windows import ONE_GROUP, window_of
 from codegen.kernels.protocol import Rule
 from codegen.kernels.requantise.channels import channels_of
@@ -35,6 +35,8 @@ _SPILL = 64
 _MOST_SPILLS = 0.12
 # A spill names its pair in 15 bits, and a sum of so many top halves fits 32.
 _MOST_INPUTS = 2**15
+# Where pairs span a window's rows, the helper that makes them has no loop.
+_MOST_UNROLLED = 80
 
 RULES = (
     ONE_GROUP,
@@ -138,9 +140,11 @@ def pack(op: Op, core: Core) -> Packing:
         *[Blocks("spills", [entries], 0, is_shared=True)] * has_spills,
     ]
     manner = "rounded" if is_rounded else "raised"
-    movers = tiles.ROW_MOVERS._replace(
+    movers = Movers(
         copy=f"scalar/pair_{manner}",
         fill=f"scalar/fill_{manner}",
+        copy_rows=f"scalar/window_{manner}",
+        takes_rows=lambda run, length: run % 2 == 0 or run == length or length <= _MOST_UNROLLED,
         interleave=2,
         copy_block="scalar/expand_pairs",
         expansion=2,

@@ -21,7 +21,7 @@ _BUSY_REGISTERS = 4
 # More would only make the patch larger.
 MOST_PIXELS = 4
 # Without unaligned words, a call of memcpy costs more than a short run's own loads and stores.
-ROW_MOVERS = Movers(copy_rows="scalar/copy_rows", takes_rows=lambda run, _: run <= 16)
+_ROW_MOVERS = Movers(copy_rows="scalar/copy_rows", takes_rows=lambda run, _: run <= 16)
 
 # Turns filters into what flash holds.
 Storage = Callable[[Array], Array]
@@ -132,7 +132,7 @@ def shape_and_storage(op: Op, core: Core) -> tuple[int, int, Storage]:
 def pack_product(op: Op, core: Core) -> Packing:
     pixels, width, stored = shape_and_storage(op, core)
     uses_memcpy = core.unaligned_words or op.output.dtype is not DType.INT8
-    movers = Movers() if uses_memcpy else ROW_MOVERS
+    movers = Movers() if uses_memcpy else _ROW_MOVERS
     return _packed_layer(op, core, width, stored)._replace(pixels=pixels, movers=movers)
 
 
