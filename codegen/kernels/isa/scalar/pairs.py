@@ -31,8 +31,10 @@ PIXELS = 4
 # What is added to the first and the second input of a pair.
 _RAISED, _ROUNDED = (129, 0), (1, 1)
 _SPILL = 64
-# The share of pairs that may spill. More would take much flash, and gain little over rounding.
-_MOST_SPILLS = 0.12
+# If more than this share of the pairs spill, rounding is faster.
+_SLOWING_SHARE = 0.2
+# Spills take flash, so a layer may have only this share of them, or this many.
+_AFFORDABLE_SHARE, _AFFORDABLE_COUNT = 0.1, 256
 # A spill names its pair in 15 bits, and a sum of so many top halves fits 32.
 _MOST_INPUTS = 2**15
 # Where pairs span a window's rows, the helper that makes them has no loop.
@@ -90,8 +92,10 @@ def spilled_share(op: Op) -> float | None:
     # Raising moves a bias by less than twice the largest sum, as does a staircase.
     if channels.is_general or channels.largest_sum > INT32_MAX // 8:
         return None
-    share = float(np.mean(_spills(*_split(channels.filters)) != 0))
-    return share if share <= _MOST_SPILLS else None
+    spills = _spills(*_split(channels.filters))
+    count = np.count_nonzero(spills)
+    most = max(_AFFORDABLE_SHARE * spills.size, _AFFORDABLE_COUNT)
+    return count / spills.size if count <= min(most, _SLOWING_SHARE * spills.size) else None
 
 
 def _stored(first: Array, second: Array, width: int) -> list[Array]:
