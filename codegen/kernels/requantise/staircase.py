@@ -19,8 +19,9 @@ from codegen.ops.arithmetic.activation import integer_bounds
 from codegen.ops.arithmetic.fixed_point import INT32_MAX
 
 _TREAD_ONE = 1 << Staircase.TREAD_BITS
-# The distance from a sum to the next step must fit an int32, with its fraction.
-_WIDEST_STEP = INT32_MAX // _TREAD_ONE - 2
+# The distance from a sum to the next step must fit an int32, with its fraction. Rounding makes
+# some steps a few sums wider than their slope says.
+_WIDEST_STEP = INT32_MAX // _TREAD_ONE - 16
 
 
 @lru_cache(maxsize=2)
@@ -37,7 +38,9 @@ def stepped(op: Op) -> Channels:
     if rescale.rounding is RoundingMode.TO_EVEN or slopes.min() * _WIDEST_STEP < 1:
         return channels
     levels = np.arange(low + 1, high + 1, dtype=np.int64)
-    starts = np.array([sums.thresholds(c, levels) if own else levels for c, own in enumerate(moves)])
+    starts = np.array(
+        [sums.thresholds(c, levels) if own else levels for c, own in enumerate(moves)]
+    )
     origin = starts[:, 0]
     bias = np.where(moves, sums.bias, first) - origin
     reach = np.maximum(sums.extent, np.abs(sums.bias)) + np.abs(origin)
@@ -52,8 +55,9 @@ def stepped(op: Op) -> Channels:
     steps, below_zero = np.arange(len(levels) - 1), op.output.zero_point - low - 1
     for bend in (0, *[below_zero] * (0 < below_zero < len(steps))):
         parts = np.split(steps, [bend] if bend else [])
-        lines = [_line(part, starts[:, part + 1], slopes) for part in parts]
-        if found := [line for line in lines if line is not None] * all(map(np.any, lines)):
+        lines = (_line(part, starts[:, part + 1], slopes) for part in parts)
+        found = [line for line in lines if line is not None]
+        if len(found) == len(parts):
             return replace(
                 channels,
                 filters=sums.filters * moves[:, None],
@@ -68,7 +72,8 @@ def _counts_closely(starts: Array, rough: Array) -> bool:
     """Whether the rough slope counts the steps, or one too few, at both ends of every step."""
     steps = np.arange(starts.shape[1] - 1)
     least, most = (
-        sums * rough[:, None] >> Staircase.SLOPE_BITS for sums in (starts[:, :-1], starts[:, 1:] - 1)
+        sums * rough[:, None] >> Staircase.SLOPE_BITS
+        for sums in (starts[:, :-1], starts[:, 1:] - 1)
     )
     return bool((least >= steps - 1).all() and (most <= steps).all() and rough.max() <= INT32_MAX)
 

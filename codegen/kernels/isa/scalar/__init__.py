@@ -35,6 +35,7 @@ def microkernels(core: Core) -> Iterator[Microkernel]:
             rules,
             all_types,
             partial(tiles.pack_depthwise, core=core),
+            speed_on=speeds.of_depthwise_layer,
         )
         yield Microkernel(
             product,

@@ -25,11 +25,18 @@ class NarrowRescale(Rescale):
     gain: int = 2
 
 
+def may_step(op: Op, core: Core) -> bool:
+    """Whether a layer takes a `Staircase`, if its scales allow one."""
+    if core.long_multiply or not op.specialises or op.output.dtype.size > 1:
+        return False
+    return pixels_of(window_of(op)) >= _LEAST_STEPPED_PIXELS
+
+
 def finished(op: Op, core: Core) -> Channels:
     """A layer's channels, with the epilogue that suits this core."""
     if core.long_multiply:
         return _narrowed(channels_of(op))
-    return stepped(op) if pixels_of(window_of(op)) >= _LEAST_STEPPED_PIXELS else channels_of(op)
+    return stepped(op) if may_step(op, core) else channels_of(op)
 
 
 def _narrowed(channels: Channels) -> Channels:

@@ -4,12 +4,15 @@ from dataclasses import replace
 
 from codegen.ir import Op
 from codegen.kernels.isa.scalar import pairs, tiles
+from codegen.kernels.isa.scalar.finishing import may_step
 from codegen.kernels.nests.windows import window_of
 from codegen.kernels.protocol import Kernel, Speed
 from codegen.target import Core
 
 # Of a multiplication and an addition, through the compiler's library.
 _SOFT_FLOAT_MAC = 230
+# Of an output that takes the longer way through a `Staircase`, with its store.
+_STAIRCASE = 38
 
 
 def fetched_bytes(is_quantised: bool) -> int:
@@ -35,6 +38,11 @@ def _finishing(core: Core, is_quantised: bool) -> int:
     return 12 if not is_quantised else 26 if core.long_multiply else 60
 
 
+def _finishing_of(op: Op, core: Core) -> int:
+    """The same for one layer, which may be able to climb a staircase."""
+    return _STAIRCASE if may_step(op, core) else _finishing(core, op.output.is_quantised)
+
+
 def of_product(op: Op, speed: Speed, core: Core) -> Speed:
     window, is_quantised = window_of(op), op.output.is_quantised
     pixels, width, _ = tiles.shape_and_storage(op, core)
@@ -47,7 +55,7 @@ def of_product(op: Op, speed: Speed, core: Core) -> Speed:
         speed,
         per_mac=per_mac * core.table.c_factor,
         per_mac_from_flash=_memory_changes(core) / (pixels * width),
-        per_output=(_finishing(core, is_quantised) + gathering / size) * core.table.c_factor,
+        per_output=(_finishing_of(op, core) + gathering / size) * core.table.c_factor,
         leftover=0.3,
     )
 
@@ -55,13 +63,13 @@ def of_product(op: Op, speed: Speed, core: Core) -> Speed:
 def of_pairs(op: Op, speed: Speed, core: Core) -> Speed:
     window, count, spilled = window_of(op), pairs.pairs_in(op), pairs.spilled_share(op)
     width, load = pairs.geometry(op, core).channels, 2 if _is_cramped(core) else 1
-    per_pair = 3.1 + load * (1 / pairs.PIXELS + 1 / width) + (1 if spilled is None else 4 * spilled)
-    per_window = 14 * load * window.taps + count * (3 + 3.5 * load)
+    per_pair = 3.2 + load * (1 / pairs.PIXELS + 1 / width) + (1 if spilled is None else 4 * spilled)
+    per_window = 30 * load + count * (2 + 4.5 * load)
     expanding = window.out_channels * (count * (2.7 + 1.5 * load) + 50 * load / width)
     return replace(
         speed,
         per_mac=per_pair * count / (window.taps * window.depth),
-        per_output=_finishing(core, True) + per_window / window.out_channels,
+        per_output=_finishing_of(op, core) + 5 * load + per_window / window.out_channels,
         per_window=per_window,
         leftover=1.2,
         panel=pairs.PIXELS,
@@ -78,8 +86,12 @@ def of_depthwise(core: Core, is_quantised: bool) -> Speed:
     )
 
 
+def of_depthwise_layer(op: Op, speed: Speed, core: Core) -> Speed:
+    return replace(speed, per_output=_finishing_of(op, core) * core.table.c_factor)
+
+
 def of_affine_map(core: Core) -> int:
-    return 22 if _is_cramped(core) else 15
+    return 28 if _is_cramped(core) else 15
 
 
 def of_lstm(core: Core, is_quantised: bool) -> Speed:

@@ -86,9 +86,7 @@ def _storage(op: Op, core: Core, shape: tuple[int, int]) -> Storage:
     return _Unsigned() if channels.largest_sum + 2**15 * length < 2**31 else _as_bytes
 
 
-def _packed(
-    matrix: Matrix, scales: Array, width: int, stored: Storage
-) -> Packing:
+def _packed(matrix: Matrix, scales: Array, width: int, stored: Storage) -> Packing:
     """Weights as [input, channel of the block], and each channel's bias and scale."""
     weights = [stored(filters).T for filters, _ in matrix.blocks(width)]
     words = [own for _, own in matrix._replace(bias=scales).blocks(width)]
@@ -99,9 +97,7 @@ def _packed(
         Blocks("scales", words, matrix.model_bytes - filter_bytes),
     ]
     weight_type = DType(weights[0].dtype.name)
-    tile = ScalarTile(
-        matrix.filters.shape[1], weight_type, matrix.epilogue, zero, is_packed
-    )
+    tile = ScalarTile(matrix.filters.shape[1], weight_type, matrix.epilogue, zero, is_packed)
     return Packing(tile, streams, width)
 
 
