@@ -22,7 +22,8 @@ class Patches:
             self.runs = (across.kernel, across.dilation * slice["in_pixel_stride"])
         self.run_length = self.length // self.runs[0] if self.runs else 0
         # Whether one helper copies all the runs, and whether the tile can read them uncopied.
-        self.is_one_copy = bool(self.runs) and movers.takes_rows(self.run_length, self.length)
+        is_fixed = self.runs is not None and isinstance(self.runs[1], int)
+        self.is_one_copy = is_fixed and movers.takes_rows(self.run_length, self.length)
         self.can_stay = bool(self.runs) and movers.reads_runs(self.run_length, self.length)
         # Values in scratch may be stored in whole groups.
         self.padded_length = self.length + -self.length % (movers.interleave or movers.spacing)

@@ -41,7 +41,7 @@ class Movers(NamedTuple):
     copy: str = ""
     fill: str = ""
     # copy_rows(to, from) copies a whole window. It is used where `takes_rows` holds of the length
-    # of one contiguous run of the window, and that of the whole.
+    # of one contiguous run of the window, and that of the whole. It also interleaves, if they do.
     copy_rows: str = ""
     takes_rows: Callable[[int, int], bool] = lambda run, length: False
     # The type of the scratch, if they widen the values.
