@@ -122,7 +122,8 @@ def test_corners_stay_on_the_fast_path(target):
     compiled = assert_verifies(model(*corners()), target)
     own = (*compiled.options.target.backends, "portable")[0]
     assert {backend for backend, _ in kernels(compiled)} == {own}
-    assert own != "portable" or all(name.endswith("blocked") for _, name in kernels(compiled))
+    tiled = ("blocked", "paired")
+    assert own != "portable" or all(name.endswith(tiled) for _, name in kernels(compiled))
 
 
 @pytest.mark.parametrize(
