@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 
 from codegen.ir import Array, DType, Op
+from codegen.kernels.isa.scalar.finishing import finished
 from codegen.kernels.nests.matrix import Matrix, pixels_of
 from codegen.kernels.nests.microkernel import Blocks, Movers, Packing
 from codegen.kernels.nests.windows import window_of
@@ -19,9 +20,8 @@ from codegen.target import Core
 _BUSY_REGISTERS = 4
 # More would only make the patch larger.
 MOST_PIXELS = 4
-# Pairs take twice the flash, and `helpers/paired_sums.c.j2` can add up only 255 times.
-_MOST_PAIRED_WEIGHTS = 4096
-_LONGEST_PAIRED_SUM = 510
+# Without unaligned words, a call of memcpy costs more than a short run's own loads and stores.
+_ROW_MOVERS = Movers(copy_rows="scalar/copy_rows", takes_rows=lambda run, _: run <= 16)
 
 # Turns filters into what flash holds.
 Storage = Callable[[Array], Array]
@@ -33,8 +33,6 @@ class ScalarTile:
     length: int
     weight_type: DType
     epilogue: Epilogue
-    # Every sum fits 30 bits, which allows a cheaper multiplication.
-    is_narrow: bool
     # What is added to each unsigned weight.
     weight_zero: int = 0
     # Whether a byte holds two channels' int4 weights.
@@ -52,12 +50,6 @@ def tile_shape(registers: int, pixels: int, channels: int) -> tuple[int, int]:
         if height * width + height + _BUSY_REGISTERS <= max(registers, 9) and width <= channels
     )
     return min(fitting, key=lambda shape: 1 / shape[0] + 1 / shape[1])
-
-
-def in_pairs(filters: Array) -> Array:
-    """Two channels to a word, so that one multiplication serves both."""
-    even = np.pad(filters, ((0, len(filters) % 2), (0, 0)))
-    return np.asarray(even[::2] + (even[1::2] << 16), np.int32)
 
 
 @dataclass(frozen=True)
@@ -84,22 +76,17 @@ def _storage(op: Op, core: Core, shape: tuple[int, int]) -> Storage:
     if not op.output.is_quantised:
         return np.asarray
     channels = channels_of(op)
-    count, length = channels.filters.shape
+    length = channels.filters.shape[1]
     if op.input(1).is_int4:
         return _in_nibbles
     if op.input(1).dtype is DType.UINT8:
         return _Unsigned(op.input(1).zero_point)
     if core.signed_byte_loads or shape[0] > 1 or op.output.dtype is DType.INT16:
         return _as_bytes
-    is_small = count * length <= _MOST_PAIRED_WEIGHTS and length <= _LONGEST_PAIRED_SUM
-    if is_small and 8 <= count <= op.output.count // 8 and channels.worst.min() > -128:
-        return in_pairs
     return _Unsigned() if channels.largest_sum + 2**15 * length < 2**31 else _as_bytes
 
 
-def _packed(
-    matrix: Matrix, scales: Array, width: int, stored: Storage, is_narrow: bool = False
-) -> Packing:
+def _packed(matrix: Matrix, scales: Array, width: int, stored: Storage) -> Packing:
     """Weights as [input, channel of the block], and each channel's bias and scale."""
     weights = [stored(filters).T for filters, _ in matrix.blocks(width)]
     words = [own for _, own in matrix._replace(bias=scales).blocks(width)]
@@ -110,23 +97,20 @@ def _packed(
         Blocks("scales", words, matrix.model_bytes - filter_bytes),
     ]
     weight_type = DType(weights[0].dtype.name)
-    tile = ScalarTile(
-        matrix.filters.shape[1], weight_type, matrix.epilogue, is_narrow, zero, is_packed
-    )
+    tile = ScalarTile(matrix.filters.shape[1], weight_type, matrix.epilogue, zero, is_packed)
     return Packing(tile, streams, width)
 
 
-def _packed_layer(op: Op, width: int, stored: Storage) -> Packing:
+def _packed_layer(op: Op, core: Core, width: int, stored: Storage) -> Packing:
     if not op.output.is_quantised:
         matrix = Matrix.of_floats(op)
         return _packed(matrix, matrix.bias, width, stored)
-    channels = channels_of(op)
+    channels = finished(op, core)
     scales = np.column_stack([channels.bias, channels.scales])
     matrix = Matrix(
         window_of(op), channels.filters, channels.bias, channels.epilogue, channels.model_bytes
     )
-    is_narrow = channels.largest_sum < 2**29 and not channels.epilogue.has("amplify")
-    return _packed(matrix, scales.astype(np.int32), width, stored, is_narrow)
+    return _packed(matrix, scales.astype(np.int32), width, stored)
 
 
 def registers_for(core: Core, is_quantised: bool) -> int:
@@ -138,20 +122,14 @@ def shape_and_storage(op: Op, core: Core) -> tuple[int, int, Storage]:
     """A product's pixels and channels, and how its weights are stored."""
     window, registers = window_of(op), registers_for(core, op.output.is_quantised)
     shape = tile_shape(registers, pixels_of(window), window.out_channels // window.groups)
-    stored = _storage(op, core, shape)
-    return (1, 2, stored) if stored is in_pairs else (*shape, stored)
+    return (*shape, _storage(op, core, shape))
 
 
 def pack_product(op: Op, core: Core) -> Packing:
     pixels, width, stored = shape_and_storage(op, core)
-    movers = Movers(copy_rows="scalar/copy_rows", takes_rows=lambda run, _: run <= 16)
-    if stored is in_pairs:
-        movers = movers._replace(
-            copy="scalar/widen_run", fill="scalar/fill_words", dtype=DType.INT32
-        )
-    elif core.unaligned_words or op.output.dtype is not DType.INT8:
-        movers = Movers()
-    return _packed_layer(op, width, stored)._replace(pixels=pixels, movers=movers)
+    uses_memcpy = core.unaligned_words or op.output.dtype is not DType.INT8
+    movers = Movers() if uses_memcpy else _ROW_MOVERS
+    return _packed_layer(op, core, width, stored)._replace(pixels=pixels, movers=movers)
 
 
 def pack_whole_sums(matrix: Matrix, core: Core) -> Packing:
@@ -169,10 +147,10 @@ def pack_halfword_sums(matrix: Matrix, width: int) -> Packing:
     return packing._replace(tile=replace(packing.tile, values=DType.INT16))
 
 
-def pack_depthwise(op: Op) -> Packing:
+def pack_depthwise(op: Op, core: Core) -> Packing:
     if op.input(1).dtype is DType.UINT8:
-        return _packed_layer(op, 1, _Unsigned(op.input(1).zero_point))
-    return _packed_layer(op, 1, _as_bytes if op.output.is_quantised else np.asarray)
+        return _packed_layer(op, core, 1, _Unsigned(op.input(1).zero_point))
+    return _packed_layer(op, core, 1, _as_bytes if op.output.is_quantised else np.asarray)
 
 
 def _products_fit(op: Op) -> bool:
