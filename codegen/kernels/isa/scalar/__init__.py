@@ -5,7 +5,8 @@ from functools import partial
 
 from codegen.kernels import portable
 from codegen.kernels.instruction_set import InstructionSet
-from codegen.kernels.isa.scalar import speeds, tiles
+from codegen.kernels.isa.scalar import affine, pairs, speeds, tiles
+from codegen.kernels.nests.broadcast import binary
 from codegen.kernels.nests.integer_recurrence import integer_recurrence
 from codegen.kernels.nests.lookup import lookup
 from codegen.kernels.nests.matrix import PLAIN_FLOATS, SHARED_WINDOWS
@@ -33,7 +34,8 @@ def microkernels(core: Core) -> Iterator[Microkernel]:
             speeds.of_depthwise(core, is_quantised),
             rules,
             all_types,
-            tiles.pack_depthwise,
+            partial(tiles.pack_depthwise, core=core),
+            speed_on=speeds.of_depthwise_layer,
         )
         yield Microkernel(
             product,
@@ -58,6 +60,26 @@ def microkernels(core: Core) -> Iterator[Microkernel]:
             (types,),
             geometry=Geometry(time_steps),
         )
+    if not core.multiply_add:
+        yield Microkernel(
+            partial(product, block_bytes=partial(pairs.scratch_bytes, core=core)),
+            "paired",
+            "scalar/pair_tile",
+            Speed(per_call=50, fetched_bytes=speeds.fetched_bytes(True)),
+            (SHARED_WINDOWS, *arithmetic["int8"], *pairs.RULES),
+            pack=partial(pairs.pack, core=core),
+            speed_on=speeds.of_pairs,
+            geometry_on=partial(pairs.geometry, core=core),
+        )
+        yield Microkernel(
+            binary,
+            "affine",
+            "scalar/affine_run",
+            Speed(per_output=speeds.of_affine_map(core)),
+            affine.RULES,
+            ("int8", "uint8"),
+            families=("ADD", "SUB"),
+        )
     _, width = tiles.tile_shape(core.registers, 1, 8)
     yield Microkernel(
         partial(integer_recurrence, pack=partial(tiles.pack_halfword_sums, width=width)),
@@ -73,5 +95,6 @@ SCALAR = InstructionSet(
     "scalar",
     microkernels,
     other_kernels=lambda core: (speeds.of_plain_loops(k, core) for k in portable.KERNELS),
+    vocabulary=lambda _: {"affine_of": affine.affine_of},
     public_name="portable",
 )

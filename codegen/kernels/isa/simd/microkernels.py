@@ -103,10 +103,8 @@ def _with_weights(unit: VectorUnit, micro: _Maker) -> Iterator[Microkernel]:
         geometry=Geometry(_TIME_STEPS, lanes=unit.floats.count),
     )
     of_bytes = "gemm_tile" if DType.INT8 in unit.products else "widening_tile"
-    speed, rule = (
-        shapes.of_whole_sums(unit, DType.INT8, 100),
-        _short(lambda op: max(LSTM.sizes(op)[2:])),
-    )
+    speed = shapes.of_whole_sums(unit, DType.INT8, 100)
+    rule = _short(lambda op: max(LSTM.sizes(op)[2:]))
     yield replace(
         micro(partial(lstm, pack=pack), of_bytes, speed, SUMS_FIT, rule),
         geometry=Geometry(_TIME_STEPS),
@@ -124,7 +122,7 @@ def _with_weights(unit: VectorUnit, micro: _Maker) -> Iterator[Microkernel]:
 
 def _with_matrices(unit: VectorUnit, micro: _Maker) -> Iterator[Microkernel]:
     def shape(window: Window) -> tuple[int, int]:
-        tile = shapes.tile_for(unit, unit.products[DType.FLOAT32], shapes.Work.of(window))
+        tile = shapes.tile_for(unit, unit.products[DType.FLOAT32], shapes.Workload.of(window))
         return tile.pixels, tile.channels
 
     lanes = unit.words.count
@@ -145,6 +143,7 @@ def _with_matrices(unit: VectorUnit, micro: _Maker) -> Iterator[Microkernel]:
 
 def _without_weights(unit: VectorUnit, micro: _Maker) -> Iterator[Microkernel]:
     def taking(operations: float) -> Speed:
+        """About so many for each vector of results."""
         return shapes.of_elements(unit, operations)
 
     for types in (*_FLOATS, *_QUANTISED):
