@@ -11,7 +11,7 @@ import pytest
 
 import codegen
 from codegen.harness.board import identity, timing
-from codegen.harness.board.protocol import COUNTER_PERIOD, ESCAPED, FLAG, Command, framed, unframed
+from codegen.harness.board.protocol import COUNTER_PERIOD, ESCAPED, FLAG, Command, encoded, decoded
 from codegen.harness.board.session import BoardRun
 from codegen.harness.run.workspace import Measurement, Record
 from tests.support import layers, stateful
@@ -79,12 +79,12 @@ def assert_totals(port, runs=None):
     np.testing.assert_array_equal([outputs[0] for outputs in found], 2 * STEPS[:runs].cumsum(0))
 
 
-def test_every_byte_survives_the_framing():
+def test_every_byte_survives_a_packet():
     data = bytes(range(256)) + bytes(b for e in ESCAPED for b in (ESCAPED[0], e ^ 0x20, e))
-    frame = framed(data)[1:]
-    assert not set(frame) & set(ESCAPED[1:])
-    assert unframed(frame) == data
-    assert unframed(frame[1:]) is None
+    packet = encoded(data)[1:]
+    assert not set(packet) & set(ESCAPED[1:])
+    assert decoded(packet) == data
+    assert decoded(packet[1:]) is None
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import serial
 
-from codegen.harness.board.protocol import FLAG, HEADER, Answer, Command, framed, unframed
+from codegen.harness.board.protocol import FLAG, HEADER, Answer, Command, encoded, decoded
 from codegen.support.errors import InternalError, Refusal
 from codegen.target.options import Port
 
@@ -20,15 +20,15 @@ from codegen.target.options import Port
 # this leaves time to boot.
 _SILENCE = 8.0
 # Seconds: the longest that one read of the port blocks, the bounds on the wait before a repeat, and
-# the gap between the bursts of a request that is sent slowly.
+# the gap between the parts of a request that is sent slowly.
 _POLL, _SHORTEST_WAIT, _LONGEST_WAIT, _GAP = 0.005, 0.02, 1.0, 0.002
 # From this attempt on, a request is sent a byte at a time.
 _SLOW_ATTEMPT = 4
 _BITS_IN_A_BYTE = 10
 # A reply starts with the request's number, the attempt's and the answer.
 _REPLY_START = 3
-# More than any reply takes on the line, so text that never ends a frame cannot fill the memory.
-_LONGEST_FRAME = 4096
+# More than any reply takes on the line, so text that never ends a packet cannot fill the memory.
+_LONGEST_PACKET = 4096
 _SHOWN_BYTES = 60
 
 # A command, a place, an offset, a count and data.
@@ -55,7 +55,7 @@ class _Pace:
     caused it, and a run of successes raises it again."""
 
     # The bytes of data in a request, and the most that are sent without a gap.
-    _LEVELS = ((16, 1), (16, 8), *((2**power, _LONGEST_FRAME) for power in range(4, 11)))
+    _LEVELS = ((16, 1), (16, 8), *((2**power, _LONGEST_PACKET) for power in range(4, 11)))
     _LOWEST_WITHOUT_GAPS, _FIRST_LEVEL, _MOST_SUCCESSES = 2, 3, 16
     # Gaps are slow and do not help against noise, which seldom spoils this many attempts in a row.
     _FAILURES_FOR_GAPS = 3
@@ -69,7 +69,7 @@ class _Pace:
         return self._LEVELS[self._level][0]
 
     @property
-    def burst(self) -> int:
+    def at_once(self) -> int:
         return self._LEVELS[self._level][1]
 
     def succeeded(self) -> None:
@@ -145,12 +145,12 @@ class Line:
         while True:
             command, place, offset, count, data = request()
             header = HEADER.pack(self._number, len(sent) % 256, command, place, offset, count)
-            frame = framed(header, data) if data else framed(header)
-            burst = 1 if len(sent) >= _SLOW_ATTEMPT else (pace or self._writes).burst
-            carried = len(frame) + (count if command is Command.READ else 0)
+            packet = encoded(header, data) if data else encoded(header)
+            at_once = 1 if len(sent) >= _SLOW_ATTEMPT else (pace or self._writes).at_once
+            carried = len(packet) + (count if command is Command.READ else 0)
             on_the_line = (carried + HEADER.size) * _BITS_IN_A_BYTE / self._port.baud
             try:
-                self._send(frame, burst)
+                self._send(packet, at_once)
                 sent.append(time.monotonic())
                 reply = self._reply(sent, min(sent[-1] + on_the_line + wait + expected, deadline))
             except OSError as error:
@@ -175,12 +175,12 @@ class Line:
             raise InternalError(f"the monitor refused {command.name} of place {place}")
         return reply
 
-    def _send(self, frame: bytes, burst: int) -> None:
-        for start in range(0, len(frame), burst):
+    def _send(self, packet: bytes, at_once: int) -> None:
+        for start in range(0, len(packet), at_once):
             if start:
-                time.sleep(_GAP + burst * _BITS_IN_A_BYTE / self._port.baud)
+                time.sleep(_GAP + at_once * _BITS_IN_A_BYTE / self._port.baud)
             try:
-                self._device.write(frame[start : start + burst])
+                self._device.write(packet[start : start + at_once])
             except serial.SerialTimeoutException:
                 # A board that takes no bytes may be busy. If it is dead, its silence is reported.
                 return
@@ -191,9 +191,9 @@ class Line:
             is_late = time.monotonic() >= until
             arrived = self._device.read(max(1, self._device.in_waiting))
             self._heard = (self._heard + arrived)[-_SHOWN_BYTES:]
-            *frames, rest = (self._unparsed + arrived).split(bytes([FLAG]))
-            self._unparsed = rest[-_LONGEST_FRAME:]
-            for content in filter(None, map(unframed, frames)):
+            *packets, rest = (self._unparsed + arrived).split(bytes([FLAG]))
+            self._unparsed = rest[-_LONGEST_PACKET:]
+            for content in filter(None, map(decoded, packets)):
                 if len(content) >= _REPLY_START and content[0] == self._number:
                     _, attempt, answer = content[:_REPLY_START]
                     if answer in set(Answer) and attempt < len(sent):

@@ -1,9 +1,9 @@
 """What the PC and the monitor say to each other. The monitor's C is printed from these numbers.
 
-A frame starts with `FLAG`. A request is a header and its CRC-32, and for `WRITE` then the data and
+A packet starts with `FLAG`. A request is a header and its CRC-32, and for `WRITE` then the data and
 theirs. A reply is the request's two numbers, an answer, any data, a CRC-32 and another `FLAG`.
 
-The framing, `START` and `READ` of `IDENTITY` must never change, since they are how one version of
+The packets, `START` and `READ` of `IDENTITY` must never change, since they are how one version of
 lite2c learns that a firmware is from another.
 """
 
@@ -97,7 +97,7 @@ def _anchors(build: Build) -> dict[str, Anchor]:
     return found
 
 
-def framed(*parts: bytes) -> bytes:
+def encoded(*parts: bytes) -> bytes:
     """A request as it is sent, with a checksum after each part."""
     data = b"".join(part + _checksum(part) for part in parts)
     for byte in ESCAPED:
@@ -105,7 +105,7 @@ def framed(*parts: bytes) -> bytes:
     return bytes([FLAG]) + data
 
 
-def unframed(data: bytes) -> bytes | None:
+def decoded(data: bytes) -> bytes | None:
     """What came between two flags, without its checksum, or None if it is damaged."""
     for byte in reversed(ESCAPED):
         data = data.replace(bytes([ESCAPE, byte ^ FLIPPED]), bytes([byte]))
