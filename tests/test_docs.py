@@ -25,11 +25,18 @@ def commands(text):
     )
 
 
-# The others need the reader's own build of a vendor's library.
+# The others need the reader's own build of a vendor's library, or their own board.
 RUNNABLE = {
     page: lines
     for page in PAGES
-    if (lines := [c for b in blocks(page, "sh") if "--vendor-lib" not in b for c in commands(b)])
+    if (
+        lines := [
+            c
+            for b in blocks(page, "sh")
+            if not re.search("--vendor-lib|--port", b)
+            for c in commands(b)
+        ]
+    )
 }
 
 

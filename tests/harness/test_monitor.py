@@ -29,6 +29,7 @@ from tests.support.firmware import (
     pc_firmware,
     qemu_firmware,
 )
+from tests.support.onnx_nets import Net, runtime_outputs
 
 
 def listener(seed=0, units=3):
@@ -261,6 +262,33 @@ def test_the_state_is_made_again_after_a_reset(totalling):
         # Now the resets fall in the pauses between layers.
         cable.runs = 0
         assert total_on(port).verify([[step] for step in STEPS[:4]])["ok"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arguments", ["m.tflite --stream 1", "delay.tflite", "m.tflite"])
+def test_a_reset_changes_no_verdict(arguments):
+    class Resetting(Cable):
+        def on_run(self):
+            if self.runs == 4:
+                self.restart()
+
+    with on_terminal(Resetting(pc_firmware(arguments))) as port:
+        assert report(f"verify {arguments} --name m --port {port}")["ok"]
+
+
+@pytest.mark.slow
+def test_outputs_with_counted_rows(tmp_path):
+    net = Net()
+    boxes, scores = net.input(1, 12, 4), net.input(1, 1, 12)
+    path = net.save(tmp_path, net.NonMaxSuppression(boxes, scores, [12], 0.2, 0.5))
+    rng = np.random.default_rng(0)
+    case = [rng.uniform(0, 1, shape).astype(np.float32) for shape in [(1, 12, 4), (1, 1, 12)]]
+    with on_socket(Cable(pc_firmware(path))) as port:
+        on_board = codegen.load(path, name="m", port=port)
+        (chosen,) = on_board.run(*case)
+        assert on_board.verify([case], against="onnxruntime")["ok"]
+    assert 0 < len(chosen) < 12
+    np.testing.assert_array_equal(chosen, runtime_outputs(path, case)[0])
 
 
 def test_a_board_that_a_run_always_resets_is_given_up(totalling):

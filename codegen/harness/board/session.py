@@ -48,7 +48,7 @@ class Board:
         self._build, self._port, self._line = build, port, line
         self._identity = identity(build)
         self.places = protocol.Places.of(build)
-        self._has_state = any(buffer.initial for buffer in build.plan.schedule.buffers)
+        self._has_state = bool(build.graph.variables or build.analysis.stream)
         self._last_seconds = self._longest_seconds = 0.0
         self.has_hooks = False
         self._start()

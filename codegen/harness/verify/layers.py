@@ -120,7 +120,9 @@ def modelled_tensors(build: Build, cases: Mapping[str, Case]) -> list[dict[int, 
     library. It runs on this machine, whatever toolchain and library the options name."""
     tools = {"toolchain": load_target("host").toolchain, "emulator": None}
     target = build.options.target.model_copy(update=tools)
-    options = replace(build.options, target=target, vendor_includes=(), vendor_libraries=())
+    options = replace(
+        build.options, target=target, vendor_includes=(), vendor_libraries=(), port=None
+    )
     build = replace(build, analysis=replace(build.analysis, options=options))
     with workspace(build) as space:
         result, tapped = _tapped(build, cases, space)
