@@ -3,13 +3,16 @@
 from dataclasses import replace
 
 from codegen.ir import Op
-from codegen.kernels.isa.scalar import tiles
+from codegen.kernels.isa.scalar import pairs, tiles
+from codegen.kernels.isa.scalar.finishing import may_step
 from codegen.kernels.nests.windows import window_of
 from codegen.kernels.protocol import Kernel, Speed
 from codegen.target import Core
 
 # Of a multiplication and an addition, through the compiler's library.
 _SOFT_FLOAT_MAC = 230
+# Of an output that takes the longer way through a `Staircase`, with its store.
+_STAIRCASE = 38
 
 
 def fetched_bytes(is_quantised: bool) -> int:
@@ -35,12 +38,16 @@ def _finishing(core: Core, is_quantised: bool) -> int:
     return 12 if not is_quantised else 26 if core.long_multiply else 60
 
 
+def _finishing_of(op: Op, core: Core) -> int:
+    """The same for one layer, which may be able to climb a staircase."""
+    return _STAIRCASE if may_step(op, core) else _finishing(core, op.output.is_quantised)
+
+
 def of_product(op: Op, speed: Speed, core: Core) -> Speed:
     window, is_quantised = window_of(op), op.output.is_quantised
-    pixels, width, stored = tiles.shape_and_storage(op, core)
-    is_paired = stored is tiles.in_pairs
-    per_mac = 4.5 if is_paired else _per_mac(core, is_quantised, pixels, width)
-    gathering = (window.taps > 1 or is_paired) * (
+    pixels, width, _ = tiles.shape_and_storage(op, core)
+    per_mac = _per_mac(core, is_quantised, pixels, width)
+    gathering = (window.taps > 1) * (
         20 * window.rows.kernel + window.taps * window.depth * (6 if _is_cramped(core) else 2)
     )
     size = window.out_channels // window.groups
@@ -48,8 +55,27 @@ def of_product(op: Op, speed: Speed, core: Core) -> Speed:
         speed,
         per_mac=per_mac * core.table.c_factor,
         per_mac_from_flash=_memory_changes(core) / (pixels * width),
-        per_output=(_finishing(core, is_quantised) + gathering / size) * core.table.c_factor,
+        per_output=(_finishing_of(op, core) + gathering / size) * core.table.c_factor,
         leftover=0.3,
+    )
+
+
+def of_pairs(op: Op, speed: Speed, core: Core) -> Speed:
+    window, count, spilled = window_of(op), pairs.pairs_in(op), pairs.spilled_share(op)
+    width, load = pairs.geometry(op, core).channels, 2 if _is_cramped(core) else 1
+    per_pair = 3.2 + load * (1 / pairs.PIXELS + 1 / width) + (1 if spilled is None else 4 * spilled)
+    per_window = 30 * load + count * (2 + 4.5 * load)
+    expanding = window.out_channels * (count * (2.7 + 1.5 * load) + 50 * load / width)
+    return replace(
+        speed,
+        per_mac=per_pair * count / (window.taps * window.depth),
+        per_output=_finishing_of(op, core) + 5 * load + per_window / window.out_channels,
+        per_window=per_window,
+        leftover=1.2,
+        panel=pairs.PIXELS,
+        per_panel=expanding,
+        per_panel_for_weights=expanding,
+        spare_bytes=4 * pairs.PIXELS * count,
     )
 
 
@@ -58,6 +84,14 @@ def of_depthwise(core: Core, is_quantised: bool) -> Speed:
     return Speed(
         per_mac, 0, _finishing(core, is_quantised), fetched_bytes=fetched_bytes(is_quantised)
     )
+
+
+def of_depthwise_layer(op: Op, speed: Speed, core: Core) -> Speed:
+    return replace(speed, per_output=_finishing_of(op, core) * core.table.c_factor)
+
+
+def of_affine_map(core: Core) -> int:
+    return 28 if _is_cramped(core) else 15
 
 
 def of_lstm(core: Core, is_quantised: bool) -> Speed:

@@ -11,7 +11,7 @@ import numpy as np
 
 from codegen.ir import Array, DType, Op
 from codegen.ir.geometry import Window
-from codegen.kernels.isa.simd.shapes import Work, gathers, geometry_of, tile_for
+from codegen.kernels.isa.simd.shapes import Workload, gathers, geometry_of, tile_for
 from codegen.kernels.isa.simd.unit import Product, VectorUnit
 from codegen.kernels.nests.matrix import Matrix
 from codegen.kernels.nests.microkernel import Blocks, Geometry, Movers, Packing
@@ -85,9 +85,11 @@ def _padded(rows: Array, count: int) -> Array:
 def _matrix(op: Op, unit: VectorUnit) -> tuple[Matrix, Array]:
     """The layer's matrix, and each channel's scale as the unit's instructions take it."""
     if not op.output.is_quantised:
-        # A dynamic-range layer's weights are stored as the floats that they stand for.
-        matrix, steps = Matrix.of_floats(op), real_multipliers(op).astype(np.float32)
-        return matrix._replace(filters=matrix.filters * steps[:, None]), np.empty(0)
+        matrix = Matrix.of_floats(op)
+        if op.input(1).is_quantised:
+            # A dynamic-range layer's weights are stored as the floats that they stand for.
+            matrix = matrix._replace(filters=matrix.filters * real_multipliers(op)[:, None])
+        return matrix, np.empty(0)
     own = channels_of(op)
     scales = own.scales.astype("<i4")
     scales[:, -1:] *= unit.right
@@ -108,10 +110,8 @@ def _packed(
     matrix: Matrix, scales: Array, unit: VectorUnit, dtype: DType, shape: Geometry
 ) -> Packing:
     product = unit.product_for(dtype)
-    stored, lanes = (
-        _weight_type(matrix, product, dtype, shape),
-        unit.words.count * len(product.additions),
-    )
+    stored = _weight_type(matrix, product, dtype, shape)
+    lanes = unit.words.count * len(product.additions)
     blocks = []
     for block in channel_blocks(matrix.window, shape.channels):
         cut = slice(block.start, block.stop)
@@ -174,7 +174,7 @@ def strip_rows(op: Op, unit: VectorUnit) -> RowLayout:
 def pack_whole_sums(matrix: Matrix, unit: VectorUnit, integers: DType = DType.INT8) -> Packing:
     """For a tile that stores its sums as they are."""
     dtype = DType.FLOAT32 if matrix.filters.dtype.kind == "f" else integers
-    shape = tile_for(unit, unit.product_for(dtype), Work.of(matrix.window))
+    shape = tile_for(unit, unit.product_for(dtype), Workload.of(matrix.window))
     return _packed(matrix, np.empty((len(matrix.bias), 0)), unit, dtype, shape)
 
 
