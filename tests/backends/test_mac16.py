@@ -6,22 +6,27 @@ import re
 import subprocess
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
+import numpy as np
 import pytest
 
 from codegen.emit.build import build
+from codegen.emit.folder import write_files
+from codegen.harness.bench.measure import bench
+from codegen.harness.run.executors import run_model
 from codegen.harness.run.workspace import workspace
+from codegen.harness.verify.stimuli import stimuli
 from codegen.kernels.isa.mac16 import ROUTINES, packing
 from codegen.kernels.nests.contracts import PlaneStrides
-from codegen.plan.slices.tiling import Tiling
+from codegen.ops.interpreter import Interpreter
 from codegen.target import Core
 from codegen.target.options import Arena, Goal, Weights
 from tests.backends.test_firmware_flags import network
 from tests.backends.test_tuned_cores import corners
 from tests.emit.test_stack import bound_of
-from tests.support import layers
-from tests.support.builder import Layer, Tensor, model
+from tests.harness.test_xtensa import run_outside
+from tests.support import corpus, layers
+from tests.support.builder import model
 from tests.support.compiling import analysed, built, kernels, need, need_tools
 from tests.support.graphs import HarshNetwork
 from tests.support.guards import layer_faults
@@ -97,8 +102,10 @@ def on_mac16(content, **options):
     """With each layer on the set's kernels, even where another is faster."""
     need_tools("esp32")
     analysis = analysed(content, "esp32", memory={"ram": "4MiB"}, **options)
-    own = (tuple(s for s in c.candidates if s.backend == "mac16") for c in analysis.choices)
-    choices = (replace(c, candidates=kept or c.candidates) for c, kept in zip(analysis.choices, own))
+    choices = []
+    for choice in analysis.choices:
+        own = tuple(step for step in choice.candidates if step.backend == "mac16")
+        choices.append(replace(choice, candidates=own or choice.candidates))
     return replace(analysis, choices=tuple(choices))
 
 
@@ -109,6 +116,45 @@ def test_extreme_weights_and_every_shape_of_filter():
     # A depthwise filter with dilation along its rows has no planes.
     assert [backend for backend, _ in kernels(compiled)].count("portable") == 2
     assert layer_faults(compiled) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rounding", ["tflm", "onnx"])
+def test_arithmetic_on_every_pair_of_bytes(rounding):
+    rng, network = random.Random(0), []
+    for kind in ("ADD", "SUB", "MUL") * 5:
+        scales = [rng.choice([2**-4, 2**-5, 2**-20, rng.uniform(0.01, 0.1)]) for _ in "ab"]
+        zeros = [rng.choice([-128, 0, 127, rng.randrange(-128, 128)]) for _ in "ab"]
+        shapes = rng.sample([(256, 1), (1, 256)], 2)
+        a, b = (
+            int8(*s, scale=x, zero_point=z) for s, x, z in zip(shapes, scales, zeros, strict=True)
+        )
+        scale = 64 * scales[0] * scales[1] if kind == "MUL" else 2 * max(scales)
+        network.append(
+            layers.binary(kind, a, b, rng.choice(["NONE", "RELU", "RELU6"]), scale=scale)
+        )
+    compiled = build(on_mac16(model(*network), rounding=rounding, ram=2**22))
+    assert {backend for backend, _ in kernels(compiled)} == {"mac16"}
+    case = [np.arange(-128, 128).astype(np.int8).reshape(t.shape) for t in compiled.graph.inputs]
+    expected = Interpreter(compiled.graph).run(case)
+    for found, tensor in zip(run_model(compiled, [case])[0], compiled.graph.outputs, strict=True):
+        np.testing.assert_array_equal(found, expected[tensor.id])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "most"), [("ad01_int8", 0.55), ("kws_ref_model", 4.3)])
+def test_millions_of_instructions_agree_with_the_outside_interpreter(name, most, tmp_path):
+    need_tools("esp32")
+    compiled = built(corpus.benchmark(name), "esp32", name="m")
+    ours, theirs = bench(compiled, by_layer=False), corpus.baseline(name, "rv32imc")
+    assert ours.instructions <= most * 1e6
+    assert (
+        ours.flash_bytes < theirs["flash_bytes"] and ours.static_ram_bytes < theirs["arena_bytes"]
+    )
+    write_files(tmp_path / "model", {n: text.encode() for n, text in compiled.sources.items()})
+    case = stimuli(compiled.graph)["noise"]
+    output = Interpreter(compiled.graph).run(case)[compiled.graph.outputs[0].id]
+    assert abs(run_outside(tmp_path, case[0], output) - ours.instructions) < 16
 
 
 @pytest.mark.slow

@@ -1,7 +1,6 @@
 """Espressif's targets: their memories, their tools, and the examples in their packages."""
 
 import os
-import shutil
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from codegen.harness.run import tools
 from codegen.target import load_target
 from tests.support import layers
 from tests.support.builder import model
-from tests.support.commands import lite2c, report, shell
+from tests.support.commands import lite2c, shell
 from tests.support.compiling import need, need_tools, strict_target
 from tests.support.layers import int8
 
@@ -54,7 +53,9 @@ def test_psram_exists_only_once_it_has_a_size(target):
     Path("wide.tflite").write_bytes(model(layers.softmax(int8(1, 400_000))))
     assert "--memory" in lite2c(f"compile wide.tflite --target {target} -o out", 2).stderr
     lite2c(f"compile wide.tflite --target {target} -o out --memory psram=2MiB --package esp-idf")
-    assert 'section(".ext_ram.bss")' in "".join(path.read_text() for path in Path("out").glob("*.[ch]"))
+    assert 'section(".ext_ram.bss")' in "".join(
+        path.read_text() for path in Path("out").glob("*.[ch]")
+    )
     settings = Path("out/examples/wide_idf/sdkconfig.defaults").read_text()
     assert f'TARGET="{target}"' in settings and "CONFIG_SPIRAM=y" in settings
 
@@ -98,11 +99,17 @@ def test_the_idf_example_is_a_project_that_finds_its_component():
 )
 def test_both_examples_compile_for_xtensa(target, options):
     need_tools(target)
-    lite2c(f"compile net.tflite -o out --target {target} --package esp-idf --package arduino {options}")
+    lite2c(
+        f"compile net.tflite -o out --target {target} --package esp-idf --package arduino {options}"
+    )
     write({f"include/{name}": text for name, text in _HEADERS.items()})
     board, flags = strict_target(target), ["-Iout", "-isysteminclude", f"-isystem{_LIBC}"]
     sketch = ["-xc++", "-std=c++11", "-includeArduino.h", "out/examples/net_run/net_run.ino"]
-    sources = [*Path("out").glob("*.c"), *Path("out").glob("*/*.c"), "out/examples/net_idf/main/main.c"]
+    sources = [
+        *Path("out").glob("*.c"),
+        *Path("out").glob("*/*.c"),
+        "out/examples/net_idf/main/main.c",
+    ]
     for arguments in (sketch, *([str(source)] for source in sources)):
         tools.run_compiler(board, [*flags, "-c", *arguments, "-o", "made.o"], Path())
         assert Path("made.o").stat().st_size

@@ -5,13 +5,23 @@ from functools import partial
 from codegen.ir import DType
 from codegen.kernels.assembly.listing import RoutineBuilder
 from codegen.kernels.instruction_set import Guard, InstructionSet
-from codegen.kernels.isa.mac16 import convolution, copying, dense, depthwise, packing, speeds
+from codegen.kernels.isa.mac16 import (
+    binary,
+    convolution,
+    copying,
+    dense,
+    depthwise,
+    packing,
+    speeds,
+)
+from codegen.kernels.nests import broadcast
 from codegen.kernels.nests.microkernel import Geometry, Microkernel, NestCycles
 from codegen.kernels.nests.operands import FIXED_OR_INT8
 from codegen.kernels.nests.strips import lying, planes
 from codegen.kernels.nests.windows import product, window_of
 from codegen.kernels.protocol import Rule, Speed
 from codegen.kernels.requantise.channels import SCALING_RULES
+from codegen.kernels.requantise.modes import short_epilogue
 
 _TYPES = ("int8", "uint8", "int16")
 _RULES = (FIXED_OR_INT8, *SCALING_RULES)
@@ -54,6 +64,14 @@ MICROKERNELS = (
             packing.sliding_pixels(lying(window_of(op))), packing.PLANES
         ),
     ),
+    Microkernel(
+        broadcast.binary,
+        "xtensa",
+        "mac16/binary_run",
+        Speed(),
+        (Rule("a multiplier below 1/2", lambda op: short_epilogue(op) is not None),),
+        speed_on=speeds.of_binary,
+    ),
 )
 
 _MOVERS = {
@@ -62,6 +80,7 @@ _MOVERS = {
     "fill_{}": copying.fill,
 }
 ROUTINES: dict[str, RoutineBuilder] = {
+    "binary_run": binary.binary_run,
     "conv_tile": convolution.conv_tile,
     "dense_tile": dense.dense_tile,
     "plane_tile": depthwise.plane_tile,
@@ -78,8 +97,8 @@ MAC16 = InstructionSet(
     lambda _: MICROKERNELS,
     Guard(
         "!defined(__XTENSA__)",
-        "This is for the first ESP32. For an ESP32-C3, -C6 or -H2, run lite2c with --target esp32c3;"
-        " for any other chip, with --kernels portable",
+        "This needs Xtensa. For an ESP32-C3, -C6 or -H2 use lite2c's --target esp32c3, "
+        "and else --kernels portable",
     ),
     ROUTINES,
     nest_cycles=lambda _: NestCycles(split_row=6, split_value=3.5),

@@ -1,6 +1,6 @@
 """What the MAC16 routines share: chains of products, and the way from a sum to an output."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from codegen.kernels.assembly.records import Instruction, Register
@@ -95,7 +95,7 @@ def _multiplies(line: object) -> bool:
     return isinstance(line, Instruction) and line.mnemonic.startswith("mul")
 
 
-def in_turns(count: int, most: int) -> Sequence[int]:
+def in_turns(count: int, most: int) -> tuple[int, int, int]:
     """The size of a loop's turn, its count, and what is left over, for `count` units of work."""
     turn = max(min(count, most), 1)
     turn = next((n for n in range(turn, turn // 2, -1) if count % n == 0), turn)

@@ -189,7 +189,8 @@ def plane_tile(
         for name, register in (("plane", _ROW), ("out", _OUT), ("planes", _SPARE)):
             asm("s32i", register, frame[name])
 
-    summary = f"Slides a filter along each of {counted(width, 'plane')}, {counted(pixels, 'pixel')} at a time."
+    planes, each = counted(width, "plane"), counted(pixels, "pixel")
+    summary = f"Slides a filter along each of {planes}, {each} at a time."
     parameters = (
         f"const uint32_t *planes, const uint32_t *weights, {pointer_to(dtype, 'out')}, int rows"
     )

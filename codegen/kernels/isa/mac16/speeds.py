@@ -7,11 +7,14 @@ from functools import lru_cache
 from codegen.ir import Op
 from codegen.kernels.assembly.listing import Listing, RoutineBuilder
 from codegen.kernels.assembly.xtensa.pipeline import iteration_cycles, loop_cycles
-from codegen.kernels.isa.mac16 import convolution, dense, depthwise, packing
+from codegen.kernels.isa.mac16 import binary, convolution, dense, depthwise, packing
+from codegen.kernels.nests.broadcast import merge_dimensions
 from codegen.kernels.nests.contracts import PlaneStrides
 from codegen.kernels.nests.strips import lying
 from codegen.kernels.nests.windows import unpadded_share, window_of
 from codegen.kernels.protocol import Speed
+from codegen.kernels.requantise.modes import short_epilogue
+from codegen.ops.elementwise.binary import scaling
 from codegen.target import Core
 
 # For the nests' C, as counted: to call a routine, and to find the part of a window that is not
@@ -98,3 +101,15 @@ def of_planes(op: Op, speed: Speed, core: Core) -> Speed:
         fetched_bytes=speed.fetched_bytes + listing.code_bytes,
         weight_bytes=window.out_channels * 4 * (tile.words + len(tile.scaling.words)),
     )
+
+
+def of_binary(op: Op, speed: Speed, core: Core) -> Speed:
+    """As if both operands moved. Every symbol costs the same."""
+    sides = tuple((op.output.dtype, term) for term in scaling(op).terms)
+    listing = _sample(
+        binary.binary_run, core, symbol="+", sides=sides, rest=1, epilogue=short_epilogue(op)
+    )
+    per_output = loop_cycles(listing, binary.EACH_TURN, core.table)
+    per_run = _CALL + iteration_cycles(listing.instructions, core.table) - per_output
+    counts, _ = merge_dimensions(op.output.shape, *(tensor.shape for tensor in op.present_inputs))
+    return replace(speed, per_output=per_output + per_run / counts[-1])
