@@ -38,6 +38,20 @@ class TimingGroup(Enum):
     VECTOR_INTEGER = auto()
     # Vector multiplications, and all vector arithmetic on floats.
     VECTOR_MULTIPLY = auto()
+    # The rest are parts of the groups above, which only a core with dual issue tells apart.
+    # An ADD, a SUB or a MOV with no shift.
+    ADDITION = auto()
+    SHIFT = auto()
+    # Arithmetic whose last operand is shifted on its way in.
+    SHIFTED = auto()
+    # Packed instructions that use the shifter, such as UBFX, PKHBT and SXTAB16.
+    BIT_FIELD = auto()
+    SATURATE = auto()
+    # Of a byte or a halfword.
+    NARROW_LOAD = auto()
+    FLOAT_LOAD = auto()
+    # A VMOV, a VNEG or a VABS that writes a register of the FPU.
+    FLOAT_MOVE = auto()
 
 
 _PATTERNS = {
@@ -77,6 +91,22 @@ class Timing(NamedTuple):
     # The part of the core that it needs to itself, and for how many cycles.
     unit: str = ""
     holds: int = 1
+    # With dual issue: whether it can only be the first of a cycle's two instructions.
+    is_first: bool = False
+    # With dual issue: in how many of a cycle's two slots it can use the early ALU, which gives
+    # its result a cycle sooner if its operands are ready a cycle sooner.
+    early_slots: int = 0
+
+
+class DualIssue(NamedTuple):
+    """The rules of a core that starts two instructions in a cycle, in their order."""
+
+    # Each is two sets of groups, and none of the first starts together with one of the second.
+    unpaired: tuple[tuple[set[TimingGroup], set[TimingGroup]], ...]
+    # What a mispredicted branch adds, and what it adds if its flags were set 3 cycles before it.
+    misprediction: int
+    early_misprediction: int
+    unaligned_load_delay: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +129,10 @@ class Timings:
     pipelines_across_memories: bool = False
     # The cycles of compiled C, as a share of those that kernels state for it.
     c_factor: float = 1
-    # Whether `bench` can count by this table. Its counter runs one instruction at a time.
+    dual_issue: DualIssue | None = None
+    # Whether the data cache is the core's own, so that the memories that have one share it.
+    shares_data_cache: bool = False
+    # Whether `bench` can count by this table.
     is_counted: bool = False
 
     def __getitem__(self, group: TimingGroup) -> Timing:
@@ -130,32 +163,63 @@ _M4 = Timings(
     is_counted=True,
 )
 
-# Two instructions start in a cycle, unless they need the same unit.
+_PACKING = {TimingGroup.PACKED, TimingGroup.BIT_FIELD, TimingGroup.SATURATE}
+_SHIFTING = {TimingGroup.SHIFTED, TimingGroup.BIT_FIELD, TimingGroup.SATURATE}
+_STORING = {TimingGroup.STORE, TimingGroup.FLOAT_STORE}
+_FLOAT_ARITHMETIC = {TimingGroup.FLOAT, TimingGroup.FLOAT_MAC}
+_FLOAT_MOVING = {
+    TimingGroup.FLOAT_LOAD,
+    TimingGroup.FLOAT_STORE,
+    TimingGroup.FLOAT_MOVE,
+    TimingGroup.TRANSFER,
+}
+
+# A latency is until plain arithmetic may start. `thumb/demands.py` says which operands are
+# read sooner or later than that. An instruction of a whole cycle or more pairs with none.
 _M7 = Timings(
     {
         TimingGroup.ARITHMETIC: Timing(0.5),
+        TimingGroup.ADDITION: Timing(0.5, early_slots=1),
+        TimingGroup.SHIFT: Timing(0.5, early_slots=2),
+        TimingGroup.SHIFTED: Timing(0.5),
         TimingGroup.IF_THEN: Timing(0.5),
-        TimingGroup.PACKED: Timing(0.5, unit="packed"),
-        TimingGroup.MULTIPLY: Timing(0.5, latency=2, unit="multiply"),
-        # Assumed: the middle of its range.
-        TimingGroup.DIVIDE: Timing(7),
-        # Two loads pair only if one's word is odd and the other's even, which is assumed.
-        TimingGroup.LOAD: Timing(0.5, latency=2),
-        # A store pairs with neither a store nor a multiplication.
-        TimingGroup.STORE: Timing(0.5, unit="multiply"),
-        TimingGroup.FLOAT_STORE: Timing(0.5, unit="multiply"),
-        TimingGroup.MULTIPLE: Timing(0, latency=2),
-        TimingGroup.FLOAT: Timing(0.5, latency=3, unit="fpu"),
-        TimingGroup.FLOAT_MAC: Timing(1, latency=5, unit="fpu"),
-        TimingGroup.FLOAT_DIVIDE: Timing(16),
-        TimingGroup.TRANSFER: Timing(0.5, latency=3),
+        TimingGroup.BRANCH: Timing(0.5),
+        TimingGroup.PACKED: Timing(0.5, is_first=True),
+        TimingGroup.BIT_FIELD: Timing(0.5, is_first=True),
+        TimingGroup.SATURATE: Timing(0.5, latency=2, is_first=True),
+        TimingGroup.MULTIPLY: Timing(0.5, latency=2),
+        # Assumed: the same for any quotient.
+        TimingGroup.DIVIDE: Timing(7, latency=7),
+        TimingGroup.LOAD: Timing(0.5),
+        TimingGroup.NARROW_LOAD: Timing(0.5, latency=2),
+        TimingGroup.STORE: Timing(0.5),
+        TimingGroup.MULTIPLE: Timing(0),
+        TimingGroup.FLOAT_LOAD: Timing(0.5),
+        TimingGroup.FLOAT_STORE: Timing(0.5),
+        TimingGroup.FLOAT: Timing(0.5, latency=3),
+        TimingGroup.FLOAT_MAC: Timing(0.5, latency=5),
+        TimingGroup.FLOAT_DIVIDE: Timing(16, latency=16),
+        TimingGroup.FLOAT_MOVE: Timing(0.5, latency=3),
+        TimingGroup.TRANSFER: Timing(0.5),
     },
     registers_per_cycle=2,
-    # Assumed: a branch to a label is always predicted, and any other never.
-    refills=(0, 6, 6),
-    address_delay=1,
+    dual_issue=DualIssue(
+        unpaired=(
+            (_PACKING, _PACKING),
+            (_SHIFTING, _SHIFTING),
+            ({TimingGroup.MULTIPLY, *_STORING}, {TimingGroup.MULTIPLY, *_STORING}),
+            (_FLOAT_ARITHMETIC, _FLOAT_ARITHMETIC),
+            ({TimingGroup.FLOAT_MAC}, _FLOAT_MOVING),
+            ({TimingGroup.BRANCH}, {TimingGroup.BRANCH}),
+        ),
+        misprediction=8,
+        early_misprediction=6,
+        unaligned_load_delay=3,
+    ),
+    shares_data_cache=True,
     # Assumed, from Dhrystone: Arm gives it 2.14 DMIPS for each MHz, and the Cortex-M4 1.25.
     c_factor=0.58,
+    is_counted=True,
 )
 
 # A vector instruction has four beats, and a unit does two in a cycle. So it holds its unit for two

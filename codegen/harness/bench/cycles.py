@@ -4,7 +4,7 @@ import ctypes
 import struct
 from collections.abc import Iterator, Sequence
 from functools import cache
-from importlib.resources import as_file, files
+from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,6 +21,7 @@ from codegen.harness.bench.decoding import Kind, PricedInstruction, priced
 from codegen.harness.bench.times import Time, TimedRun
 from codegen.harness.run import tools
 from codegen.harness.run.workspace import Case
+from codegen.kernels.assembly.thumb.demands import FLAGS
 from codegen.support import progress
 from codegen.support.errors import InternalError
 from codegen.target import FLASH, MAIN_MEMORY, Memory, load_target
@@ -29,11 +30,16 @@ from codegen.target.options import Arena
 _MODELS = {
     "cortex-m0plus": arm_const.UC_CPU_ARM_CORTEX_M0,
     "cortex-m4": arm_const.UC_CPU_ARM_CORTEX_M4,
+    "cortex-m7": arm_const.UC_CPU_ARM_CORTEX_M7,
     "cortex-m33": arm_const.UC_CPU_ARM_CORTEX_M33,
 }
 _HOOKS = ("lite2c_before_step", "lite2c_after_step")
 _RETURN = struct.pack("<H", 0x4770)
 _ENTRY_BYTES = 16
+# Entries beyond a memory's lines: the ring's own, and those of reads that run past its end.
+_SPARE_ENTRIES = 4
+# The figures of a core's `DualIssue` that the counter is given.
+_PENALTIES = ("misprediction", "early_misprediction", "unaligned_load_delay")
 _U32, _U64, _POINTER = ctypes.c_uint32, ctypes.c_uint64, ctypes.c_void_p
 _DECODE = ctypes.CFUNCTYPE(None, _U32)
 
@@ -44,9 +50,9 @@ class _Cache(ctypes.Structure):
 
 class _Memory(ctypes.Structure):
     _fields_ = (
-        *((name, _U32) for name in ("wait_states", "line", "prefetches", "span")),
-        *(("code", _Cache), ("data", _Cache), ("free_at", _U64)),
-        *(("ahead_arrives", _U64), ("ahead", _U32)),
+        *((name, _U32) for name in ("wait_states", "line", "prefetches", "span", "first_entry")),
+        *((name, ctypes.POINTER(_Cache)) for name in ("code", "data")),
+        *(("free_at", _U64), ("ahead_arrives", _U64), ("ahead", _U32)),
     )
 
 
@@ -62,28 +68,49 @@ class _Counter(ctypes.Structure):
         *(("marks", ctypes.POINTER(_U64)), ("decode", _DECODE), ("read_register", _POINTER)),
         *(("last", _POINTER), ("next", _U32), ("fpu_free_at", _U64)),
         *(("last_memory", _POINTER), ("last_cycles", _U32)),
+        *((name, _U32) for name in _PENALTIES),
+        *((name, _U32) for name in ("has_slot", "unpaired", "banks")),
+        *(("ready", _U64 * (FLAGS + 1)), ("bypassed", _U64)),
     )
 
 
 @cache
-def _hooks() -> ctypes.CDLL:
+def _hook_library(source: str) -> ctypes.CDLL:
     host = load_target("host")
     tools.require_compiler(host)
-    source = files("codegen.templates") / "harness" / "counter.c"
-    with TemporaryDirectory(ignore_cleanup_errors=True) as folder, as_file(source) as path:
-        tools.run_compiler(host, ["-shared", "-fPIC", str(path), "-o", "counter.so"], Path(folder))
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        for name in (source, "counter.h"):
+            shipped = files("codegen.templates") / "harness" / "counter" / name
+            Path(folder, name).write_bytes(shipped.read_bytes())
+        tools.run_compiler(host, ["-shared", "-fPIC", source, "-o", "counter.so"], Path(folder))
         return ctypes.CDLL(str(Path(folder, "counter.so")))
 
 
-def _memory(memory: Memory, span: int) -> _Memory:
-    def cache_of(size: int) -> _Cache:
-        # A read wider than the bus is kept until the next.
-        lines = max(size // memory.line, memory.line > 4 or memory.prefetch)
-        entries = (span // memory.line + 4) * bool(memory.wait_states)
-        return _Cache(lines, 0, ctypes.create_string_buffer(entries * _ENTRY_BYTES))
+def _cache(lines: int, entries: int) -> "ctypes._Pointer[_Cache]":
+    return ctypes.pointer(_Cache(lines, 0, ctypes.create_string_buffer(entries * _ENTRY_BYTES)))
 
-    caches = cache_of(memory.code_cache), cache_of(memory.data_cache)
-    return _Memory(memory.wait_states, memory.line, memory.prefetch, span, *caches)
+
+def _memories(memories: Sequence[Memory], span: int, shares_data_cache: bool) -> Iterator[_Memory]:
+    """Addresses are taken modulo `span`, which no memory is longer than."""
+
+    def entries(memory: Memory) -> int:
+        return (span // memory.line + _SPARE_ENTRIES) * bool(memory.wait_states)
+
+    def lines(memory: Memory, size: int) -> int:
+        # A read wider than the bus is kept until the next.
+        return max(size // memory.line, memory.line > 4 or memory.prefetch)
+
+    sharers = [own for own in memories if shares_data_cache and own.data_cache]
+    most_lines = max((lines(own, own.data_cache) for own in sharers), default=0)
+    shared, taken = _cache(most_lines, sum(map(entries, sharers))), 0
+    for own in memories:
+        if own in sharers:
+            start, data = taken, shared
+            taken += entries(own)
+        else:
+            start, data = 0, _cache(lines(own, own.data_cache), entries(own))
+        code = _cache(lines(own, own.code_cache), start + entries(own))
+        yield _Memory(own.wait_states, own.line, own.prefetch, span, start + 1, code, data)
 
 
 class Machine:
@@ -93,6 +120,7 @@ class Machine:
         self._build, self._target = build, build.options.target
         assert self._target.emulator
         assert self._target.core.timings
+        self._timings = self._target.core.table
         self._board = board = self._target.emulator
         self.engine = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
         self.engine.ctl_set_cpu_model(_MODELS[self._target.core.timings])
@@ -179,8 +207,9 @@ class Machine:
             found = [self.symbols[s] for s in names or [memory_name(name)] if s in self.symbols]
             if found:
                 spans[name] = min(found)[0], sum(max(found)) - min(found)[0]
-        for name, (start, size) in spans.items():
-            memory = _memory(memories[name], max(board.code_size, board.ram_size))
+        longest, shares = max(board.code_size, board.ram_size), self._timings.shares_data_cache
+        timed = _memories([memories[name] for name in spans], longest, shares)
+        for (start, size), memory in zip(spans.values(), timed, strict=True):
             yield _Region(start, start + size, ctypes.pointer(memory))
 
     def _counter(self, marks: int) -> _Counter:
@@ -189,7 +218,7 @@ class Machine:
 
         def decode(address: int) -> None:
             code = bytes(self.engine.mem_read(address, 4))
-            price = priced(code, self._target.core.table)
+            price = priced(code, self._timings)
             price.kind = Kind.MARK if address in self._marks else price.kind
             table[(address - origin) // 2] = price
 
@@ -203,8 +232,12 @@ class Machine:
             decode=_DECODE(decode),
             read_register=ctypes.cast(uclib.uc_reg_read, _POINTER),
         )
+        if rules := self._timings.dual_issue:
+            for name in _PENALTIES:
+                setattr(counter, name, getattr(rules, name))
+        library = _hook_library("dual_issue.c" if rules else "single_issue.c")
         # Unicorn's Python binding wraps every hook in Python, so its library is called.
-        hook = unicorn.UC_HOOK_CODE, _hooks().on_instruction, ctypes.byref(counter)
+        hook = unicorn.UC_HOOK_CODE, library.on_instruction, ctypes.byref(counter)
         handle, everywhere = ctypes.byref(ctypes.c_size_t()), (_U64(1), _U64(0))
         uclib.uc_hook_add(self.engine._uch, handle, *hook, *everywhere)
         self.engine.ctl_flush_tb()

@@ -10,12 +10,13 @@ import capstone
 from capstone import arm_const
 from unicorn import arm_const as unicorn_registers
 
+from codegen.kernels.assembly.thumb.demands import Demands, ReadStage, demands_of_text
 from codegen.support.errors import InternalError
 from codegen.target.timings import TimingGroup, Timings, group_of
 
 
 class Kind(IntEnum):
-    """`enum kind` of `counter.c`."""
+    """`enum kind` of `counter.h`."""
 
     OTHER = 1
     ARITHMETIC = 2
@@ -28,10 +29,29 @@ class Kind(IntEnum):
     MARK = 9
 
 
+_SMALL_DEMANDS = (
+    *("cycles", "latency", "is_first", "early_slots"),
+    *("loads", "stores", "gives_bypass", "takes_bypass"),
+)
+
+
+class _Demands(ctypes.Structure):
+    """`struct demands`."""
+
+    _fields_ = (
+        ("reads", ctypes.c_uint64 * len(ReadStage)),
+        *((name, ctypes.c_uint64) for name in ("writes", "advances")),
+        *((name, ctypes.c_uint32) for name in ("group", "unpaired")),
+        *((name, ctypes.c_uint8) for name in _SMALL_DEMANDS),
+    )
+
+
 class PricedInstruction(ctypes.Structure):
     """`struct instruction`."""
 
     _fields_ = (
+        ("demands", _Demands),
+        *((name, ctypes.c_uint32) for name in ("history", "target")),
         *((name, ctypes.c_uint64) for name in ("reads", "writes", "address")),
         *(
             (name, ctypes.c_uint8)
@@ -94,9 +114,8 @@ def priced(code: bytes, timings: Timings) -> PricedInstruction:
     reads, writes = map(_mask, found.regs_access())
     group = TimingGroup.TRANSFER if name == "vmov" and (reads | writes) & 0xFFFF else group_of(name)
     kind, timing = _KINDS.get(group, Kind.OTHER), timings[group]
-    price = PricedInstruction(
-        reads, writes, 0, kind, found.size, int(timing.cycles), holds=timing.holds
-    )
+    price = PricedInstruction(reads=reads, writes=writes, kind=kind, size=found.size)
+    price.cycles, price.holds = int(timing.cycles), timing.holds
     price.uses_fpu = name[0] == "v"
     to_label, to_register, to_loaded = timings.refills
     if places or group is TimingGroup.MULTIPLE:
@@ -121,9 +140,24 @@ def priced(code: bytes, timings: Timings) -> PricedInstruction:
     price.straddling = price.refill + timings.straddling_delay * (price.refill < to_loaded)
     price.pipelined = 1 if price.kind in (Kind.LOAD, Kind.STORE) else price.cycles
     if not timings.pipelines_loads:
-        # No instruction overlaps another, so none depends on its neighbours.
+        # The rules for each kind are those of a core that pipelines its loads.
         price.kind = Kind.OTHER
+    if timings.dual_issue:
+        # The mnemonic has the S of an instruction that sets the flags, and a branch's condition.
+        mnemonic = name if group is TimingGroup.BRANCH else found.mnemonic
+        price.demands = _packed(demands_of_text(mnemonic, found.op_str, timings))
     return price
+
+
+def _packed(demands: Demands) -> _Demands:
+    packed = _Demands(group=demands.group, unpaired=demands.unpaired)
+    for register, stage in demands.reads:
+        packed.reads[stage] |= 1 << register
+    packed.writes = sum(1 << register for register in demands.writes)
+    packed.advances = sum(1 << register for register in demands.advances)
+    for name in _SMALL_DEMANDS:
+        setattr(packed, name, getattr(demands, name))
+    return packed
 
 
 def _decode_access(

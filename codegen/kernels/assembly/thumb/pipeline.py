@@ -8,6 +8,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from codegen.kernels.assembly.records import Argument, Instruction, Operand, Register
+from codegen.kernels.assembly.thumb.demands import demands_of
+from codegen.kernels.assembly.thumb.dual_issue import paired_cycles
 from codegen.kernels.assembly.thumb.encoding import LOAD_WORD
 from codegen.kernels.assembly.thumb.operands import Address, Advancing, RegisterList, words_of
 from codegen.target.timings import Timing, TimingGroup, Timings, group_of
@@ -33,6 +35,8 @@ def iteration_cycles(
 ) -> float:
     """Once the loop is under way, from memory with no wait states. Its last instruction is a taken
     branch, and no other branch is taken. `in_flash` points into another memory than the rest."""
+    if timings.dual_issue:
+        return paired_cycles([demands_of(own, timings) for own in loop])
     decoded = [_decoded(timings, own.mnemonic, own.operands) for own in loop]
     refill = timings.refills[0] if decoded[-1].group is TimingGroup.BRANCH else 0
     free_at: dict[Register | str, float] = defaultdict(float)
@@ -42,13 +46,10 @@ def iteration_cycles(
         for last, own in zip((decoded[-1], *decoded), decoded, strict=False):
             timing = own.timing
             now = max(now, free_at[timing.unit], *map(free_at.__getitem__, own.reads))
-            if timing.cycles >= 1:
-                now = math.ceil(now)
-            cycle = math.floor(now)
             if timing.unit:
-                free_at[timing.unit] = cycle + timing.holds
+                free_at[timing.unit] = now + timing.holds
             for register in own.writes:
-                free_at[register] = cycle + timing.latency
+                free_at[register] = now + timing.latency
             now += _cycles_after(last, own, timings, in_flash)
         now += refill
         ends.append(now)

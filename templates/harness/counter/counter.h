@@ -1,14 +1,29 @@
 /*
- * Unicorn's hook, which adds up a Cortex-M's cycles and its waits for memory. It is built for this
- * machine, since one in Python is a hundred times slower. docs/cycles.md gives the rules.
+ * What Unicorn's hooks share, which add up a Cortex-M's cycles and its waits for memory. A hook is
+ * built for this machine, since one in Python is a hundred times slower. docs/cycles.md gives the rules.
  */
 #include <stdint.h>
 #include <stdlib.h>
 
 enum kind { UNDECODED, OTHER, ARITHMETIC, LOAD, STORE, IF_THEN, DIVIDE, FLOAT, FLOAT_DIVIDE, MARK };
 
-/* Registers are bits: the core's first, and then the FPU's. */
+/* Registers are bits: the core's first, then the FPU's, and then the flags. */
+enum { FLAGS = 48, REGISTERS };
+
+/* An operand is read in one of these stages. Plain arithmetic reads in the second. */
+enum { STAGES = 4 };
+
+/* What an instruction needs of a core with dual issue. `Demands` in thumb/demands.py explains each. */
+struct demands {
+    uint64_t reads[STAGES], writes, advances;
+    uint32_t group, unpaired;
+    uint8_t cycles, latency, is_first, early_slots, loads, stores, gives_bypass, takes_bypass;
+};
+
 struct instruction {
+    struct demands demands;
+    /* Of a branch: how it went lately, from 0 for never taken to 3 for always, and where to. */
+    uint32_t history, target;
     uint64_t reads, writes, address;
     uint8_t kind, size, cycles;
     /* Fewer cycles, straight after a single load from the same memory. */
@@ -25,7 +40,7 @@ struct instruction {
     int32_t base, index, quotient;
 };
 
-/* Lines in order of use, as a ring through entry 0. Entry n is line n - 1 of the memory. */
+/* Lines in order of use, as a ring through entry 0. Each line of a memory has an entry. */
 struct cache {
     uint32_t capacity, held;
     struct entry { uint32_t newer, older; uint64_t arrives; } *entries;
@@ -33,7 +48,9 @@ struct cache {
 
 struct memory {
     uint32_t wait_states, line, prefetches, span;
-    struct cache code, data;
+    /* The entry of its first line. Memories that share a cache have different entries in it. */
+    uint32_t first_entry;
+    struct cache *code, *data;
     uint64_t free_at;
     /* The line of code that was read ahead. It enters the cache only if it is used. */
     uint64_t ahead_arrives;
@@ -56,12 +73,18 @@ struct counter {
     uint64_t *marks;
     void (*decode)(uint32_t address);
     int (*read_register)(void *engine, int number, void *value);
-    const struct instruction *last;
+    struct instruction *last;
     uint32_t next;
     uint64_t fpu_free_at;
     /* The memory that the last instruction read or wrote, and the cycles that it was charged. */
     const struct memory *last_memory;
     uint32_t last_cycles;
+    /* The rest is for dual issue. These three are from the core's table of timings. */
+    uint32_t misprediction, early_misprediction, unaligned_load_delay;
+    /* If the last cycle has a slot left: the groups that may not take it, and the banks that it has read. */
+    uint32_t has_slot, unpaired, banks;
+    /* The cycle in which plain arithmetic may read each register, and those that came by the bypass. */
+    uint64_t ready[REGISTERS], bypassed;
 };
 
 static int holds(const struct cache *cache, uint32_t entry)
@@ -89,7 +112,7 @@ static uint64_t bring(struct memory *memory, struct cache *cache, uint32_t entry
     if (arrives) {
         unlink_entry(entries, entry);
     } else {
-        const int is_ahead = cache == &memory->code && entry == memory->ahead;
+        const int is_ahead = cache == memory->code && entry == memory->ahead;
         arrives = is_ahead ? memory->ahead_arrives : read_line(memory, now);
         if (!cache->capacity) {
             return arrives;
@@ -116,15 +139,20 @@ static struct memory *memory_at(const struct counter *c, uint32_t address)
     return region->memory;
 }
 
+static uint32_t entry_of(const struct memory *memory, uint32_t address)
+{
+    return memory->first_entry + address % memory->span / memory->line;
+}
+
 static void wait_for(struct counter *c, uint32_t address, uint32_t size, int is_code)
 {
     struct memory *const memory = is_code ? c->regions[0].memory : memory_at(c, address);
-    struct cache *const cache = is_code ? &memory->code : &memory->data;
+    struct cache *const cache = is_code ? memory->code : memory->data;
     if (!memory->wait_states) {
         return;
     }
-    const uint32_t offset = address % memory->span, last = (offset + size - 1) / memory->line + 1;
-    for (uint32_t entry = offset / memory->line + 1; entry <= last; entry++) {
+    const uint32_t first = entry_of(memory, address), last = first + (address % memory->line + size - 1) / memory->line;
+    for (uint32_t entry = first; entry <= last; entry++) {
         const uint64_t arrives = bring(memory, cache, entry, c->cycles);
         if (arrives > c->cycles) {
             c->stalls += arrives - c->cycles;
@@ -137,9 +165,9 @@ static void wait_for(struct counter *c, uint32_t address, uint32_t size, int is_
     }
 }
 
-static const struct instruction *fetch(struct counter *c, uint32_t address)
+static struct instruction *fetch(struct counter *c, uint32_t address)
 {
-    const struct instruction *const found = &c->table[(address - c->regions[0].start) / 2];
+    struct instruction *const found = &c->table[(address - c->regions[0].start) / 2];
     if (found->kind == UNDECODED) {
         c->decode(address);
     }
@@ -158,12 +186,6 @@ static uint32_t value_of(const struct counter *c, void *engine, int number)
     return value;
 }
 
-static uint32_t division_cycles(int32_t quotient)
-{
-    const uint32_t bits = quotient ? 32 - (uint32_t)__builtin_clrsb(quotient) : 0;
-    return (10 * bits + 31) / 32;
-}
-
 /* Worked out from the registers, since Unicorn's hook for memory corrupts the state of an IT block. */
 static uint32_t first_address(const struct counter *c, void *engine, const struct instruction *now,
     uint32_t at)
@@ -172,54 +194,10 @@ static uint32_t first_address(const struct counter *c, void *engine, const struc
     return base + (value_of(c, engine, now->index) << now->shift) + (uint32_t)now->offset;
 }
 
-static void access(struct counter *c, const struct instruction *now, uint32_t address)
+static void note_mark(struct counter *c, const struct instruction *now)
 {
-    for (int i = 0; i < now->count; i++, address += now->bytes) {
-        if (address % now->bytes) {
-            c->cycles += now->bytes == 4 && address % 2 ? 2 : 1;
-        }
-        wait_for(c, address, now->bytes, 0);
-    }
-}
-
-void on_instruction(void *engine, uint64_t address, uint32_t size, struct counter *c)
-{
-    static const struct instruction skipped = {.kind = OTHER, .size = 4};
-    const struct instruction *last = c->last ? c->last : &skipped;
-    if (last->kind == DIVIDE) {
-        c->cycles += division_cycles((int32_t)value_of(c, engine, last->quotient));
-    }
-    if (c->last && last->refill && address != c->next) {
-        c->cycles += size == 4 && address % 4 ? last->straddling : last->refill;
-    } else {
-        /* Unicorn does not report the instructions that an IT block skips. */
-        for (; c->last && c->next < address; last = &skipped) {
-            fetch(c, c->next);
-            c->cycles++;
-        }
-    }
-    const struct instruction *const now = c->last = fetch(c, (uint32_t)address);
-    const int depends = (last->writes & now->address) != 0;
-    if (now->uses_fpu && c->cycles < c->fpu_free_at) {
-        c->cycles = c->fpu_free_at;
-    }
-    if (now->kind == FLOAT_DIVIDE) {
-        c->fpu_free_at = c->cycles + now->holds;
-    }
     if (now->kind == MARK && c->mark_count < c->most_marks) {
         c->marks[2 * c->mark_count] = c->cycles;
         c->marks[2 * c->mark_count++ + 1] = c->stalls;
     }
-    const uint32_t data = now->count ? first_address(c, engine, now, (uint32_t)address) : 0;
-    const struct memory *const memory = now->count ? memory_at(c, data) : NULL;
-    const int pipelines = last->kind == LOAD && !depends && memory == c->last_memory;
-    /* A store that took one cycle still has the bus in the next. */
-    c->cycles += now->kind == LOAD && last->kind == STORE && c->last_cycles == 1;
-    c->last_memory = memory;
-    c->last_cycles = pipelines ? now->pipelined : now->cycles;
-    c->cycles += c->last_cycles;
-    c->cycles += last->kind == ARITHMETIC && depends;
-    c->cycles += last->kind == FLOAT && (last->writes & now->reads);
-    c->cycles -= now->kind == IF_THEN && last->size == 2;
-    access(c, now, data);
 }
