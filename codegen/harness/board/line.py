@@ -27,6 +27,8 @@ _SLOW_ATTEMPT = 4
 _BITS_IN_A_BYTE = 10
 # A reply starts with the request's number, the attempt's and the answer.
 _REPLY_START = 3
+# With its checksum and the flag that ends it.
+_SHORTEST_REPLY = 8
 # More than any reply takes on the line, so text that never ends a packet cannot fill the memory.
 _LONGEST_PACKET = 4096
 _SHOWN_BYTES = 60
@@ -147,12 +149,13 @@ class Line:
             header = HEADER.pack(self._number, len(sent) % 256, command, place, offset, count)
             packet = encoded(header, data) if data else encoded(header)
             at_once = 1 if len(sent) >= _SLOW_ATTEMPT else (pace or self._writes).at_once
-            carried = len(packet) + (count if command is Command.READ else 0)
-            on_the_line = (carried + HEADER.size) * _BITS_IN_A_BYTE / self._port.baud
+            reply_bytes = _SHORTEST_REPLY + (count if command is Command.READ else 0)
+            on_the_line = (len(packet) + reply_bytes) * _BITS_IN_A_BYTE / self._port.baud
             try:
                 self._send(packet, at_once)
                 sent.append(time.monotonic())
-                reply = self._reply(sent, min(sent[-1] + on_the_line + wait + expected, deadline))
+                until = min(sent[-1] + on_the_line + wait + expected, deadline)
+                reply = self._reply(sent, reply_bytes, until)
             except OSError as error:
                 raise Refusal(
                     f"The connection to the board on {self._port.name} was lost: {error}. Check "
@@ -185,11 +188,13 @@ class Line:
                 # A board that takes no bytes may be busy. If it is dead, its silence is reported.
                 return
 
-    def _reply(self, sent: list[float], until: float) -> Reply | None:
+    def _reply(self, sent: list[float], least_bytes: int, until: float) -> Reply | None:
         """To any attempt at the current request. `sent` has the time of each."""
         while True:
             is_late = time.monotonic() >= until
-            arrived = self._device.read(max(1, self._device.in_waiting))
+            # A socket does not say how many bytes wait, and reading them one by one is slow.
+            missing = least_bytes - len(self._unparsed)
+            arrived = self._device.read(max(1, missing, self._device.in_waiting))
             self._heard = (self._heard + arrived)[-_SHOWN_BYTES:]
             *packets, rest = (self._unparsed + arrived).split(bytes([FLAG]))
             self._unparsed = rest[-_LONGEST_PACKET:]
