@@ -11,10 +11,10 @@ import pytest
 
 import codegen
 from codegen.harness.board import identity, timing
-from codegen.harness.board.protocol import COUNTER_PERIOD, ESCAPED, FLAG, Command, encoded, decoded
+from codegen.harness.board.protocol import COUNTER_PERIOD, ESCAPED, FLAG, Command, decoded, encoded
 from codegen.harness.board.session import BoardRun
 from codegen.harness.run.workspace import Measurement, Record
-from tests.support import layers, stateful
+from tests.support import layers, recurrent, stateful
 from tests.support.boards import board_file
 from tests.support.builder import Layer, Tensor, model
 from tests.support.commands import contents, lite2c, report, shell
@@ -194,7 +194,7 @@ def test_firmware_from_other_c_is_refused_with_the_cause(monkeypatch):
 def test_a_monitor_links_only_with_its_own_model():
     Path("retrained.tflite").write_bytes(listener(seed=1))
     stale = codegen.compile("retrained.tflite", name="m", monitor=True).files["monitor/m_monitor.c"]
-    with pytest.raises(AssertionError, match="undefined reference to .m_weights_"):
+    with pytest.raises(AssertionError, match=r"undefined reference to .m_weights_"):
         pc_firmware("m.tflite", damage=lambda: Path("out/monitor/m_monitor.c").write_bytes(stale))
 
 
@@ -265,8 +265,12 @@ def test_the_state_is_made_again_after_a_reset(totalling):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("arguments", ["m.tflite --stream 1", "delay.tflite", "m.tflite"])
+@pytest.mark.parametrize(
+    "arguments", ["m.tflite --stream 1", "delay.tflite", "l.tflite", "m.tflite"]
+)
 def test_a_reset_changes_no_verdict(arguments):
+    Path("l.tflite").write_bytes(model(recurrent.lstm("int8", 2)))
+
     class Resetting(Cable):
         def on_run(self):
             if self.runs == 4:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import serial
 
-from codegen.harness.board.protocol import FLAG, HEADER, Answer, Command, encoded, decoded
+from codegen.harness.board.protocol import FLAG, HEADER, Answer, Command, decoded, encoded
 from codegen.support.errors import InternalError, Refusal
 from codegen.target.options import Port
 
@@ -87,8 +87,8 @@ class _Pace:
         self._level, self._successes, self._is_on_trial = max(self._level - 1, 0), 0, False
 
 
-class Line:
-    def __init__(self, device: serial.SerialBase, port: Port) -> None:
+class SerialLine:
+    def __init__(self, device: serial.Serial, port: Port) -> None:
         self._device, self._port = device, port
         # At random, so that a late reply to an earlier command is not taken for one to this.
         self._number = os.urandom(1)[0]
@@ -224,7 +224,7 @@ class Line:
 
 
 @contextmanager
-def opened(port: Port) -> Iterator[Line]:
+def opened(port: Port) -> Iterator[SerialLine]:
     # pyserial's client for RFC 2217 has a time-out of its own for writing, and takes no other.
     write_timeout = None if port.name.lower().startswith("rfc2217:") else _LONGEST_WAIT
     try:
@@ -239,7 +239,7 @@ def opened(port: Port) -> Iterator[Line]:
             "serial.tools.list_ports` lists the ports."
         ) from error
     try:
-        yield Line(device, port)
+        yield SerialLine(device, port)
     finally:
         with suppress(OSError):
             device.close()

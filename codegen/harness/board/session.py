@@ -10,7 +10,7 @@ import numpy as np
 from codegen.emit.build import Build
 from codegen.harness.board import protocol
 from codegen.harness.board.identity import identity, mismatch, parsed_identity
-from codegen.harness.board.line import BoardRestarted, BoardSilent, Line, Reply, opened
+from codegen.harness.board.line import BoardRestarted, BoardSilent, Reply, SerialLine, opened
 from codegen.harness.board.protocol import COUNTER_PERIOD, Answer, Command
 from codegen.harness.run.workspace import AfterReset, Case, Execution, Measurement, Record
 from codegen.harness.verify.taps import Taps
@@ -44,11 +44,12 @@ class BoardRun(NamedTuple):
 class Board:
     """A firmware that has been checked to hold a build's C."""
 
-    def __init__(self, build: Build, port: Port, line: Line) -> None:
+    def __init__(self, build: Build, port: Port, line: SerialLine) -> None:
         self._build, self._port, self._line = build, port, line
         self._identity = identity(build)
         self.places = protocol.Places.of(build)
-        self._has_state = bool(build.graph.variables or build.analysis.stream)
+        # Variables, a stream's history and a layer's own state are all buffers with first values.
+        self._has_state = any(buffer.initial for buffer in build.plan.schedule.buffers)
         self._last_seconds = self._longest_seconds = 0.0
         self.has_hooks = False
         self._start()

@@ -281,7 +281,9 @@ class _Judge:
 
     def _is_near_tie(self, window: Case, outputs: Sequence[Array], floors: Sequence[float]) -> bool:
         """Whether a decision that was not seen, and could go either way, explains the outputs."""
-        if self.result.sees_layers or self._whole.variables:
+        # The reference would start from its first state, so it cannot stand for a later run.
+        is_stateful = self._whole.variables or (self._has_state and not self._build.analysis.stream)
+        if self.result.sees_layers or is_stateful:
             return False
         ids, mixed = [tensor.id for tensor in self._whole.outputs], is_mixed(self._whole)
         return any(
