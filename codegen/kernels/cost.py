@@ -55,11 +55,19 @@ def weight_traffic(step: Candidate, calls: Calls, flash: Memory) -> int:
     return size * _parts(calls, speed.tile)
 
 
+def not_preloaded(step: Candidate, traffic: int, flash: Memory) -> int:
+    """Of `traffic` bytes of weights, those that cannot reach the cache while the layer works."""
+    if not (step.kernel.speed.preloads and flash.data_cache and flash.price):
+        return traffic
+    return max(traffic - round(work(step) / flash.price), 0)
+
+
 def _parts(calls: Calls, size: int) -> int:
     return sum(count * -(-pixels // size) for count, pixels in calls) if size else 0
 
 
 def whole_layer(step: Candidate, flash: Memory) -> Cost:
     calls, speed = [(1, step.pixels)], step.kernel.speed
-    cycles = cycles_of(step, calls, flash) + weight_traffic(step, calls, flash) * flash.price
+    awaited = not_preloaded(step, weight_traffic(step, calls, flash), flash)
+    cycles = cycles_of(step, calls, flash) + awaited * flash.price
     return Cost(round(cycles), speed.spare_bytes)

@@ -112,6 +112,8 @@ class Speed:
     # More for each MAC, unless the weights are first copied to the memory that holds the inputs.
     # A load overlaps the load before it only if both read the same memory.
     per_mac_from_flash: float = 0
+    # Whether it asks the data cache for its weights ahead of their use.
+    preloads: bool = False
 
     def scaled(self, factor: float) -> "Speed":
         """On a core that takes `factor` times the cycles for the same work."""

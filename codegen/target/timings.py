@@ -132,6 +132,8 @@ class Timings:
     dual_issue: DualIssue | None = None
     # Whether the data cache is the core's own, so that the memories that have one share it.
     shares_data_cache: bool = False
+    # Whether PLD fills a line of that cache while the core goes on.
+    preloads: bool = False
     # Whether `bench` can count by this table.
     is_counted: bool = False
 
@@ -217,6 +219,8 @@ _M7 = Timings(
         unaligned_load_delay=3,
     ),
     shares_data_cache=True,
+    # Assumed.
+    preloads=True,
     # Assumed, from Dhrystone: Arm gives it 2.14 DMIPS for each MHz, and the Cortex-M4 1.25.
     c_factor=0.58,
     is_counted=True,

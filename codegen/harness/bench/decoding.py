@@ -31,7 +31,7 @@ class Kind(IntEnum):
 
 _SMALL_DEMANDS = (
     *("cycles", "latency", "is_first", "early_slots"),
-    *("loads", "stores", "gives_bypass", "takes_bypass"),
+    *("loads", "stores", "preloads", "gives_bypass", "takes_bypass"),
 )
 
 

@@ -9,7 +9,7 @@ from codegen.kernels.protocol import MAC_OPERANDS
 from codegen.plan.schedule import Call, Copy, Group, Loop, Node
 from codegen.plan.search.estimate import bytes_touched, copy_cycles, readying_cycles
 from codegen.plan.slices.tiling import operand_regions, operand_types
-from codegen.target import Target
+from codegen.target import Memory, Target
 
 
 class Pricer:
@@ -37,12 +37,15 @@ class Pricer:
         readying = speed.per_window * pixels or readying_cycles(step) * math.prod(image)
         cycles += (1 - channels) * (readying - panels * speed.per_panel_for_weights)
         regions, types = operand_regions(step.lowering, first), operand_types(step)
-        for name, price in self._prices(call).items():
+        for name, memory in self._memories(call).items():
             if name == MAC_OPERANDS[1]:
                 touched = weight_traffic(step, calls, flash) * channels
+            elif memory is self._target.ram and memory.data_cache:
+                # Behind a cache, only the first read of each byte waits.
+                touched = 0
             else:
                 touched = bytes_touched(step, name, 0, flash) * share
-            cycles += price * max(touched, regions[name].count * types[name].size)
+            cycles += memory.price * max(touched, regions[name].count * types[name].size)
         return math.ceil(cycles) + self._body_cycles.get(step.op.index, 0)
 
     def _of_node(self, node: Node) -> int:
@@ -55,14 +58,14 @@ class Pricer:
                 return self.of_slice(node, node.tile)
             case Copy():
                 # An instalment waits for its copies, so none is taken to hide behind a call.
-                price = max(self._price(access.buffer.memory) for access in node.accesses)
+                price = max(self._memory(access.buffer.memory).price for access in node.accesses)
                 size = node.source.region.count * node.source.dtype.size
                 copies = math.prod(count for count, _, _ in node.strided()[1])
                 return math.ceil(copy_cycles(size, price, copies))
         return 0
 
-    def _prices(self, call: Call) -> Mapping[str, float]:
-        return {access.parameter: self._price(access.buffer.memory) for access in call.accesses}
+    def _memories(self, call: Call) -> Mapping[str, Memory]:
+        return {access.parameter: self._memory(access.buffer.memory) for access in call.accesses}
 
-    def _price(self, memory: str) -> float:
-        return self._target.memories.get(memory, self._target.ram).price
+    def _memory(self, name: str) -> Memory:
+        return self._target.memories.get(name, self._target.ram)

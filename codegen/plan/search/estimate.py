@@ -8,6 +8,7 @@ from codegen.kernels.choice import Candidate
 from codegen.kernels.cost import (
     Calls,
     cycles_of,
+    not_preloaded,
     weight_traffic,
 )
 from codegen.kernels.protocol import MAC_OPERANDS
@@ -40,6 +41,8 @@ class Banks(NamedTuple):
     flash: Memory
     # The memory that holds whatever is in no bank.
     outside: str = MAIN_MEMORY
+    # Whether that is `ram` behind a data cache, where a layer waits only once for each byte.
+    is_ram_cached: bool = False
 
     @classmethod
     def of(cls, target: Target, widest: int) -> "Banks":
@@ -48,7 +51,7 @@ class Banks(NamedTuple):
         own = max((bank.price for bank in banks), default=0)
         prices = target.ram.price - own, target.flash.price - own
         found = cls(tuple(target.banks), tuple(sizes), unit, target.dma, *prices, target.flash)
-        return found.capped(sum(sizes))
+        return found._replace(is_ram_cached=target.ram.data_cache > 0).capped(sum(sizes))
 
     def over_slow(self, target: Target) -> "Banks":
         """Main memory is then one more bank, and the fastest slow memory takes its place."""
@@ -60,6 +63,7 @@ class Banks(NamedTuple):
             ram_price=slow_price(target, slow),
             flash_price=target.flash.price - target.ram.price,
             outside=slow,
+            is_ram_cached=False,
         ).capped(max((size, *self.sizes)))
 
     @property
@@ -79,7 +83,12 @@ class Banks(NamedTuple):
 
     def in_place(self, step: Candidate, operand: str, size: int) -> float:
         """The cycles that it adds to use an operand of `size` bytes outside the banks."""
-        return bytes_touched(step, operand, size, self.flash) * self.price(step, operand)
+        touched = bytes_touched(step, operand, size, self.flash)
+        if operand == MAC_OPERANDS[1]:
+            touched = not_preloaded(step, touched, self.flash)
+        elif self.is_ram_cached:
+            touched = size
+        return touched * self.price(step, operand)
 
     def shared(self, step: Candidate) -> float:
         """The cycles lost if a MAC's two operands share a bank, and are not read at once."""

@@ -17,7 +17,7 @@ enum { STAGES = 4 };
 struct demands {
     uint64_t reads[STAGES], writes, advances;
     uint32_t group, unpaired;
-    uint8_t cycles, latency, is_first, early_slots, loads, stores, gives_bypass, takes_bypass;
+    uint8_t cycles, latency, is_first, early_slots, loads, stores, preloads, gives_bypass, takes_bypass;
 };
 
 struct instruction {

@@ -63,17 +63,17 @@ static void access(struct counter *c, const struct instruction *now, uint32_t ad
 {
     const uint64_t before = c->cycles;
     struct memory *const memory = memory_at(c, address);
-    const int is_preload = !now->demands.loads && !now->demands.stores;
-    if (now->demands.loads && address % now->bytes) {
+    const int needs_data = now->demands.loads && !now->demands.preloads;
+    if (needs_data && address % now->bytes) {
         c->cycles += c->unaligned_load_delay;
     }
     /* Registers are stored in pairs that lie on 8 bytes. */
     c->cycles += now->demands.stores && now->count % 2 == 0 && address % 8;
     for (int i = 0; memory->wait_states && i < now->count; i++, address += now->bytes) {
-        if (!now->demands.loads && memory->data->capacity > 1) {
+        if (!needs_data && memory->data->capacity > 1) {
             /* The cache fills the line while the core goes on. */
             bring(memory, memory->data, entry_of(memory, address), c->cycles);
-        } else if (!is_preload) {
+        } else if (!now->demands.preloads) {
             wait_for(c, address, now->bytes, 0);
         }
     }

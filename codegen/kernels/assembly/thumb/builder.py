@@ -24,6 +24,7 @@ from codegen.kernels.assembly.thumb.operands import (
     post_indexed,
     words_of,
 )
+from codegen.kernels.assembly.thumb.scheduling import scheduled
 from codegen.kernels.assembly.thumb.without_r9 import without_r9
 from codegen.target import Core
 
@@ -67,7 +68,9 @@ class Thumb(AssemblyBuilder):
             self._pop([PC if register == LR else register for register in popped])
         if LR not in saves:
             self("bx", LR)
-        listing = Listing(tuple(self._lines), self._roles, self._deepest, ThumbEncoding())
+        timings = self.core.table
+        lines = scheduled(self._lines, timings) if timings.dual_issue else self._lines
+        listing = Listing(tuple(lines), self._roles, self._deepest, ThumbEncoding())
         if R9 not in saves:
             return listing
         if self.core.reserves_r9:

@@ -18,7 +18,7 @@ from codegen.target.timings import TimingGroup, Timings, group_of
 # Registers are numbered: the core's, then the FPU's single ones, and then the flags.
 STACK_POINTER, _FIRST_FLOAT, FLAGS = 13, 16, 48
 _ALIASES = {"sb": 9, "sl": 10, "fp": 11, "ip": 12, "sp": STACK_POINTER, "lr": 14, "pc": 15}
-_REGISTER = re.compile(rf"\b(?:([rsd])(\d+)(?:-[rsd](\d+))?|({'|'.join(_ALIASES)}))\b")
+_REGISTER = re.compile(rf"\b(?:([rsdq])(\d+)(?:-[rsdq](\d+))?|({'|'.join(_ALIASES)}))\b")
 _OPERAND = re.compile(r"\[.*?\]!?|\{.*?\}|[^,\s][^,]*")
 _SHIFTS = ("lsl", "lsr", "asr", "ror")
 
@@ -73,6 +73,8 @@ class Demands(NamedTuple):
     early_slots: int
     loads: bool
     stores: bool
+    # Whether its load only starts to fill a line of the cache.
+    preloads: bool
     # A loaded word reaches the ALU a cycle sooner than it reaches the multiplier or the shifter.
     gives_bypass: bool
     takes_bypass: bool
@@ -98,7 +100,8 @@ def demands_of_text(mnemonic: str, text: str, timings: Timings) -> Demands:
     count = _result_count(name, values)
     results = [register for own in values[:count] for register in _registers(own)]
     sources = [register for own in values[count:] for register in _registers(own)]
-    loads, stores = bool(re.match(r"v?(ld|pop)|tb", name)), bool(re.match(r"v?(st|push)", name))
+    loads = bool(re.match(r"v?(ld|pop)|tb|pld", name))
+    stores = bool(re.match(r"v?(st|push)", name))
     reads = [(register, ReadStage.EARLY) for register in address]
     if stores:
         reads += [(register, ReadStage.LAST) for register in sources]
@@ -108,10 +111,9 @@ def demands_of_text(mnemonic: str, text: str, timings: Timings) -> Demands:
     if group is TimingGroup.MULTIPLE:
         cycles += math.ceil(len(results or sources) / timings.registers_per_cycle)
         latency += cycles - 1
-    pairs = timings.dual_issue.unpaired
-    rivals = {
-        rival for pair in pairs for own, other in (pair, pair[::-1]) if group in own for rival in other
-    }
+    rivals: set[TimingGroup] = set()
+    for first, second in timings.dual_issue.unpaired:
+        rivals.update(second if group in first else (), first if group in second else ())
     offset = re.fullmatch(r"[^[]*\[\w+(?:, #(-?\w+))?\]", text)
     return Demands(
         tuple(reads),
@@ -125,6 +127,7 @@ def demands_of_text(mnemonic: str, text: str, timings: Timings) -> Demands:
         timing.early_slots,
         loads,
         stores,
+        preloads=name == "pld",
         gives_bypass=loads and name[0] != "v" and group is not TimingGroup.NARROW_LOAD,
         takes_bypass=group not in (TimingGroup.MULTIPLY, *_USES_SHIFTER),
         bank=(address[0], int(offset[1] or "0", 0) // 4 % 2) if offset else None,
@@ -132,13 +135,13 @@ def demands_of_text(mnemonic: str, text: str, timings: Timings) -> Demands:
 
 
 def _registers(operand: str) -> list[int]:
-    """A D register counts as the two S registers that it lies on."""
+    """A D or a Q register counts as the S registers that it lies on."""
     found: list[int] = []
     for bank, first, last, alias in _REGISTER.findall(operand):
         if alias:
             found.append(_ALIASES[alias])
         else:
-            start, words = 0 if bank == "r" else _FIRST_FLOAT, 2 if bank == "d" else 1
+            start, words = 0 if bank == "r" else _FIRST_FLOAT, {"d": 2, "q": 4}.get(bank, 1)
             found += range(start + words * int(first), start + words * (int(last or first) + 1))
     return found
 

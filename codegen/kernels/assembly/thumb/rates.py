@@ -64,6 +64,7 @@ class Rates(NamedTuple):
     # For each iteration of the loop around those two, beyond theirs.
     per_outer: float
     code_bytes: int
+    preloads: bool = False
 
     def applied(self, speed: Speed) -> Speed:
         """`speed` has only what the nest's C adds."""
@@ -73,6 +74,7 @@ class Rates(NamedTuple):
             per_mac_from_flash=self.per_mac_from_flash,
             per_output=speed.per_output + self.per_output,
             fetched_bytes=speed.fetched_bytes + self.code_bytes,
+            preloads=self.preloads,
         )
 
 
@@ -90,6 +92,7 @@ def product_rates(routine: Routine, core: Core, outputs: int) -> Rates:
         (whole.cycles - per_mac * whole.macs) / outputs,
         iteration_cycles(rest, core.table),
         routine.listing.code_bytes,
+        preloads=any(own.mnemonic == "pld" for own in inner.instructions),
     )
 
 

@@ -66,22 +66,19 @@ def _reordered(block: tuple[Instruction | Comment, ...], timings: Timings) -> Se
     """The block as it was, unless another order is faster."""
     instructions = [own for own in block if isinstance(own, Instruction)]
     demands = [demands_of(own, timings) for own in instructions]
-    order = _list_schedule(demands, _dependants(instructions, demands))
+    order = _list_schedule(demands, _dependants(demands))
     if Pipeline().run([demands[index] for index in order]) >= Pipeline().run(demands):
         return block
     return [*block[: block.index(instructions[0])], *(instructions[index] for index in order)]
 
 
-def _dependants(instructions: list[Instruction], demands: list[Demands]) -> list[dict[int, int]]:
+def _dependants(demands: list[Demands]) -> list[dict[int, int]]:
     """For each instruction, those that must come after it, and roughly how many cycles after."""
     after: list[dict[int, int]] = [{} for _ in demands]
     writer: dict[int, int] = {}
     readers: dict[int, list[int]] = defaultdict(list)
-    for index, (instruction, own) in enumerate(zip(instructions, demands, strict=True)):
+    for index, own in enumerate(demands):
         written = {*own.writes, *own.advances, *[_MEMORY] * own.stores}
-        if instruction.mnemonic == LOAD_WORD:
-            # What the macro expands to may set the flags.
-            written.add(FLAGS)
         for resource in written:
             for earlier in readers.pop(resource, []):
                 after[earlier][index] = 0
@@ -94,7 +91,8 @@ def _dependants(instructions: list[Instruction], demands: list[Demands]) -> list
                 source = demands[writer[register]]
                 is_slow = source.gives_bypass and not own.takes_bypass
                 after[writer[register]][index] = max(source.latency + 1 - stage + is_slow, 0)
-        for resource in {*(register for register, _ in own.reads), *[_MEMORY] * own.loads} - written:
+        read = {*(register for register, _ in own.reads), *[_MEMORY] * own.loads}
+        for resource in read - written:
             readers[resource].append(index)
         writer.update(dict.fromkeys(written, index))
     return after

@@ -42,6 +42,9 @@ _WORDS, _SUMS = R[4:8], R[8:12]
 _INPUTS = (R12, LR)
 # The chunks that fit a code cache of 1 KiB.
 _MOST_CHUNKS = 9
+# A line of the Cortex-M7's data cache, and how far ahead of the loads the next ones are asked for.
+_LINE = 32
+_PRELOADED_BYTES = 2 * _LINE
 
 
 def dense_tile(
@@ -157,7 +160,10 @@ class _Tile:
         for word, register in enumerate(_INPUTS[-self.in_size :]):
             offset = (CHUNK * index - back) * self.in_size + 4 * word
             asm.load_word(register, at(_IN, offset), self.is_aligned)
-        load_weights(asm, self.words, 4 * self.width * (index // operands.per_byte))
+        offset = 4 * self.width * (index // operands.per_byte)
+        if offset % _LINE < 4 * self.width and index % operands.per_byte == 0:
+            self._preload(offset)
+        load_weights(asm, self.words, offset)
         if operands.is_packed:
             for weights in self.words:
                 unpack(asm, weights, _KEY, index)
@@ -167,6 +173,12 @@ class _Tile:
             asm(extend, _INPUTS[1], _INPUTS[1], ror(8))
         for channel in range(0, self.width, 2):
             self._multiply(channel)
+
+    def _preload(self, offset: int) -> None:
+        """Each weight is used once, so the cache is asked for it before it is needed. PLD is a
+        hint, and does not fault past the end of the weights."""
+        if self.asm.core.table.preloads:
+            self.asm("pld", at(WEIGHTS, offset + _PRELOADED_BYTES))
 
     def _multiply(self, channel: int) -> None:
         """Two channels share a word for each pair of inputs. A lone one has a single word."""
@@ -185,6 +197,7 @@ class _Tile:
         asm, epilogue = self.asm, self.tile.epilogue
         requantiser = Requantiser(asm, epilogue, _WORDS)
         asm("ldrd", _OUT, _CHANNELS, vector["out"])
+        self._preload(0)
         requantiser.begin()
         for channel, total in enumerate(self.sums):
             starts_pair = self.tile.mixed and channel % 2 == 0 and channel + 1 < self.width
