@@ -44,7 +44,7 @@ def with_weights(layer, values):
 
 
 def like_trained(layer, seed=0):
-    """Bell-shaped weights, of which a few pairs spill."""
+    """Bell-shaped weights, of which a few pairs have an excess."""
     values = np.random.default_rng(seed).normal(0, 58, layer.inputs[1].shape)
     return with_weights(layer, values.clip(-128, 127))
 
@@ -108,8 +108,8 @@ def slow(*values):
 )
 def test_pairs_are_exact_for_any_weights(target, options):
     compiled = verified_on("paired", list(products()), target, **options)
-    shares = [pairs.spilled_share(op) for op in compiled.graph.ops]
-    # Linked weights all spill, but for those of the one layer that has too many and so rounds.
+    shares = [pairs.excess_share(op) for op in compiled.graph.ops]
+    # With linked weights, each layer has excesses. One has too many, and rounds instead.
     assert shares.count(None) == (len(shares) if "weights" in options else 1)
     assert 0 not in shares
 

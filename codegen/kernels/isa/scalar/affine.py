@@ -13,8 +13,6 @@ from codegen.ops.arithmetic.activation import Clamp, output_clamp
 from codegen.ops.arithmetic.fixed_point import INT32_MAX, Multiplier, rescale, rescale_to_even
 from codegen.ops.elementwise.binary import Term, scaling
 
-# Two operands of 8 bits leave room for the rest of the sum below this many bits of fraction.
-_MOST_BITS = 30
 # What is added to the two slopes, in the order of trying.
 _NUDGES = sorted(product((0, 1, -1), repeat=2), key=lambda own: abs(own[0]) + abs(own[1]))
 
@@ -49,7 +47,7 @@ def affine_of(
     first, second = (term.gain * _real(term.multiplier) * _real(multiplier) for term in terms)
     middle = zero_point - first * terms[0].zero_point - sign * second * terms[1].zero_point
     reach = largest * (first + second) + abs(middle) + 2
-    bits = min(int(np.log2(INT32_MAX / reach)), _MOST_BITS)
+    bits = int(np.log2(INT32_MAX / reach))
     for nudges in _NUDGES if bits > 0 else ():
         slopes = round(first * 2**bits) + nudges[0], sign * round(second * 2**bits) + nudges[1]
         rests = (levels << bits) - a * slopes[0] - b * slopes[1]

@@ -5,7 +5,8 @@ Two inputs share a word as x0 + 2^16 x1, and their weights as w1 + 2^16 w0. The 
 rid of that borrow:
 
 raised   x0 has 129 added. The borrow then depends on w1 alone, so the bias can cancel it. The top
-         half overflows if 2|w0| + |w1| > 255, so such a w0 leaves 64 of itself to a list of spills.
+         half overflows if 2|w0| + |w1| > 255, so 64 is taken off the magnitude of such a w0.
+         Those *excesses* are in a list, and are multiplied apart.
 rounded  2^15 is added to each product, which takes one more instruction and suits any weights. Both
          inputs have 1 added, since (-128)^2 twice over would not fit.
 
@@ -30,12 +31,12 @@ from codegen.target import Core
 PIXELS = 4
 # What is added to the first and the second input of a pair.
 _RAISED, _ROUNDED = (129, 0), (1, 1)
-_SPILL = 64
-# If more than this share of the pairs spill, rounding is faster.
+_EXCESS = 64
+# If more than this share of the pairs have an excess, rounding is faster.
 _SLOWING_SHARE = 0.2
-# Spills take flash, so a layer may have only this share of them, or this many.
+# Excesses take flash, so a layer may have only this share of them, or this many.
 _AFFORDABLE_SHARE, _AFFORDABLE_COUNT = 0.1, 256
-# A spill names its pair in 15 bits, and a sum of so many top halves fits 32.
+# An excess names its pair in 15 bits, and a sum of so many top halves fits 32.
 _MOST_INPUTS = 2**15
 # Where pairs span a window's rows, the helper that makes them has no loop.
 _MOST_UNROLLED = 80
@@ -54,8 +55,8 @@ class PairedTile:
     # The channels in a block, of which the layer's last block may use fewer.
     block_width: int
     is_rounded: bool
-    # Whether each block's scales start with its place in the stream `spills`.
-    has_spills: bool
+    # Whether each block's scales start with its place in the stream `excesses`.
+    has_excesses: bool
 
 
 def pairs_in(op: Op) -> int:
@@ -81,21 +82,21 @@ def _split(filters: Array) -> tuple[Array, Array]:
     return even[:, ::2], even[:, 1::2]
 
 
-def _spills(first: Array, second: Array) -> Array:
-    """What each pair's first weight must leave to the list."""
-    return np.asarray(_SPILL * np.sign(first) * (2 * np.abs(first) + np.abs(second) > 255))
+def _excesses(first: Array, second: Array) -> Array:
+    """What must be taken off each pair's first weight."""
+    return np.asarray(_EXCESS * np.sign(first) * (2 * np.abs(first) + np.abs(second) > 255))
 
 
-def spilled_share(op: Op) -> float | None:
-    """The share of pairs that spill, or None if the layer's products are rounded instead."""
+def excess_share(op: Op) -> float | None:
+    """The share of pairs with an excess, or None if the layer's products are rounded instead."""
     channels = channels_of(op)
     # Raising moves a bias by less than twice the largest sum, as does a staircase.
     if channels.is_general or channels.largest_sum > INT32_MAX // 8:
         return None
-    spills = _spills(*_split(channels.filters))
-    count = np.count_nonzero(spills)
-    most = max(_AFFORDABLE_SHARE * spills.size, _AFFORDABLE_COUNT)
-    return count / spills.size if count <= min(most, _SLOWING_SHARE * spills.size) else None
+    excesses = _excesses(*_split(channels.filters))
+    count = np.count_nonzero(excesses)
+    most = max(_AFFORDABLE_SHARE * excesses.size, _AFFORDABLE_COUNT)
+    return count / excesses.size if count <= min(most, _SLOWING_SHARE * excesses.size) else None
 
 
 def _stored(first: Array, second: Array, width: int) -> list[Array]:
@@ -109,14 +110,14 @@ def _stored(first: Array, second: Array, width: int) -> list[Array]:
     return list((flat[:, ::2] + (flat[:, 1::2] << 8)).astype(np.uint32))
 
 
-def _listed(spills: Array, width: int) -> tuple[Array, list[int]]:
-    """The list of spills, and where each block's part of it starts.
+def _listed(excesses: Array, width: int) -> tuple[Array, list[int]]:
+    """The list of excesses, and where each block's part of it starts.
 
-    A spill counts its pair from 1, and has the sign of what was left. Each channel's end with a 0.
-    Blocks that have none share the first part.
+    An entry counts its pair from 1, and has the sign of the excess. A 0 ends each channel's
+    entries. Blocks that have none share the first part.
     """
     entries, places = [0] * width, []
-    for block in np.split(spills, range(width, len(spills), width)):
+    for block in np.split(excesses, range(width, len(excesses), width)):
         places.append(len(entries) if block.any() else 0)
         for own in block if places[-1] else ():
             at = np.flatnonzero(own)
@@ -127,21 +128,21 @@ def _listed(spills: Array, width: int) -> tuple[Array, list[int]]:
 def pack(op: Op, core: Core) -> Packing:
     channels, width = finished(op, core), geometry(op, core).channels
     first, second = _split(channels.filters)
-    is_rounded = spilled_share(op) is None
+    is_rounded = excess_share(op) is None
     offsets = _ROUNDED if is_rounded else _RAISED
     bias = channels.bias - offsets[0] * first.sum(axis=1) - offsets[1] * second.sum(axis=1)
-    spills = np.zeros_like(first) if is_rounded else _spills(first, second)
+    excesses = np.zeros_like(first) if is_rounded else _excesses(first, second)
     borrows = 0 if is_rounded else (second < 0).sum(axis=1)
-    words, has_spills = np.column_stack([bias + borrows, channels.scales]), bool(spills.any())
-    entries, places = _listed(spills, width)
+    words, has_excesses = np.column_stack([bias + borrows, channels.scales]), bool(excesses.any())
+    entries, places = _listed(excesses, width)
     scales = [
-        np.append([place] * has_spills, own).astype(np.int64).astype(np.int32)
+        np.append([place] * has_excesses, own).astype(np.int64).astype(np.int32)
         for place, own in zip(places, np.split(words, range(width, len(words), width)), strict=True)
     ]
     streams = [
-        Blocks("weights", _stored(first - spills, second, width), channels.filters.size),
+        Blocks("weights", _stored(first - excesses, second, width), channels.filters.size),
         Blocks("scales", scales, channels.model_bytes - channels.filters.size),
-        *[Blocks("spills", [entries], 0, is_shared=True)] * has_spills,
+        *[Blocks("excesses", [entries], 0, is_shared=True)] * has_excesses,
     ]
     manner = "rounded" if is_rounded else "raised"
     movers = Movers(
@@ -154,4 +155,6 @@ def pack(op: Op, core: Core) -> Packing:
         expansion=2,
     )
     plain = tiles.ScalarTile(pairs_in(op), op.input(1).dtype, channels.epilogue)
-    return Packing(PairedTile(plain, width, is_rounded, has_spills), streams, width, PIXELS, movers)
+    return Packing(
+        PairedTile(plain, width, is_rounded, has_excesses), streams, width, PIXELS, movers
+    )

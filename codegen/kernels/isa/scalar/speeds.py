@@ -13,6 +13,8 @@ from codegen.target import Core
 _SOFT_FLOAT_MAC = 230
 # Of an output that takes the longer way through a `Staircase`, with its store.
 _STAIRCASE = 38
+# For each output, where the paired tile's inner loop is called for only one channel.
+_OWN_CALL = 10
 
 
 def fetched_bytes(is_quantised: bool) -> int:
@@ -47,6 +49,9 @@ def of_product(op: Op, speed: Speed, core: Core) -> Speed:
     window, is_quantised = window_of(op), op.output.is_quantised
     pixels, width, _ = tiles.shape_and_storage(op, core)
     per_mac = _per_mac(core, is_quantised, pixels, width)
+    if pixels > 1 and not core.multiply_add:
+        # Its loop is not unrolled, and takes two additions and a branch.
+        per_mac += 3 / (pixels * width)
     gathering = (window.taps > 1) * (
         20 * window.rows.kernel + window.taps * window.depth * (6 if _is_cramped(core) else 2)
     )
@@ -61,15 +66,17 @@ def of_product(op: Op, speed: Speed, core: Core) -> Speed:
 
 
 def of_pairs(op: Op, speed: Speed, core: Core) -> Speed:
-    window, count, spilled = window_of(op), pairs.pairs_in(op), pairs.spilled_share(op)
+    window, count, share = window_of(op), pairs.pairs_in(op), pairs.excess_share(op)
     width, load = pairs.geometry(op, core).channels, 2 if _is_cramped(core) else 1
-    per_pair = 3.2 + load * (1 / pairs.PIXELS + 1 / width) + (1 if spilled is None else 4 * spilled)
+    per_pair = 3.2 + load * (1 / pairs.PIXELS + 1 / width) + (1 if share is None else 4 * share)
     per_window = 30 * load + count * (2 + 4.5 * load)
     expanding = window.out_channels * (count * (2.7 + 1.5 * load) + 50 * load / width)
     return replace(
         speed,
         per_mac=per_pair * count / (window.taps * window.depth),
-        per_output=_finishing_of(op, core) + 5 * load + per_window / window.out_channels,
+        per_output=_finishing_of(op, core)
+        + _OWN_CALL * (width == 1)
+        + per_window / window.out_channels,
         per_window=per_window,
         leftover=1.2,
         panel=pairs.PIXELS,

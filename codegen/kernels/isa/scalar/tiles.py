@@ -39,6 +39,8 @@ class ScalarTile:
     is_packed: bool = False
     # The type of integer inputs, where the tile stores whole sums and so its epilogue names none.
     values: DType = DType.INT8
+    # Whether the layer has only one pixel, so that no call has more tiles than one.
+    is_alone: bool = False
 
 
 def tile_shape(registers: int, pixels: int, channels: int) -> tuple[int, int]:
@@ -129,7 +131,10 @@ def pack_product(op: Op, core: Core) -> Packing:
     pixels, width, stored = shape_and_storage(op, core)
     uses_memcpy = core.unaligned_words or op.output.dtype is not DType.INT8
     movers = Movers() if uses_memcpy else _ROW_MOVERS
-    return _packed_layer(op, core, width, stored)._replace(pixels=pixels, movers=movers)
+    packing = _packed_layer(op, core, width, stored)
+    assert isinstance(packing.tile, ScalarTile)
+    tile = replace(packing.tile, is_alone=pixels_of(window_of(op)) == 1)
+    return packing._replace(tile=tile, pixels=pixels, movers=movers)
 
 
 def pack_whole_sums(matrix: Matrix, core: Core) -> Packing:
