@@ -1,13 +1,12 @@
-/* What MULSH, MULUH and the ESP32-S3's vector instructions do, by the chapter "Processor Instruction
-   Extensions" of its Technical Reference Manual. Only traps.c includes this. */
+/* What MULSH, MULUH and those of the ESP32-S3's vector instructions that lite2c emits do. The meanings
+   are Espressif's, as its own emulator and manual have them. Only traps.c includes this. */
 
 /* The parts that an instruction's operands play. */
 enum role {
     RESULT, LEFT, RIGHT, /* Vectors that are computed with. */
     MOVED,               /* The vector that is loaded or stored. */
-    LOW, HIGH,           /* The pair of vectors that is shifted by SAR_BYTE. */
     SCALAR,              /* An address register that gets a result. */
-    ADDRESS, STRIDE,     /* Address registers that are read: a pointer and its step, or two values. */
+    SOURCE, FACTOR,      /* Address registers that are read: a pointer or a value, and a second value. */
     STEP, LANE,          /* Numbers: accesses to move the pointer by, and the index of a lane. */
     ROLES
 };
@@ -19,7 +18,7 @@ struct opcode {
     /* Its bits, where every operand is 0. */
     uint32_t word;
     /* Its operands, as flags that FIELDS defines. */
-    uint64_t fields;
+    uint32_t fields;
     operation *compute;
     int lane_bytes;
     operation *access;
@@ -90,7 +89,7 @@ static int64_t sign_extended(uint64_t value, int bits)
 
 OPERATION(muluh)
 {
-    const uint32_t x = A(ADDRESS), y = A(STRIDE);
+    const uint32_t x = A(SOURCE), y = A(FACTOR);
     /* Without `volatile`, clang sees a long product in this, and calls a library for it. */
     const volatile uint32_t first = (x >> 16) * (y & 0xFFFF) + ((x & 0xFFFF) * (y & 0xFFFF) >> 16);
     const uint32_t second = (x & 0xFFFF) * (y >> 16) + (first & 0xFFFF);
@@ -99,14 +98,14 @@ OPERATION(muluh)
 
 OPERATION(mulsh)
 {
-    const uint32_t x = A(ADDRESS), y = A(STRIDE);
+    const uint32_t x = A(SOURCE), y = A(FACTOR);
     muluh(it);
     A(SCALAR) -= (x >> 31) * y + (y >> 31) * x;
 }
 
 OPERATION(lane_to_scalar) { A(SCALAR) = (uint32_t)Q(LEFT)->s32[it->operand[LANE]]; }
-OPERATION(scalar_to_lane) { Q(RESULT)->s32[it->operand[LANE]] = (int32_t)A(ADDRESS); }
-OPERATION(set_sar_byte) { sar_byte = A(ADDRESS) & 15; }
+OPERATION(scalar_to_lane) { Q(RESULT)->s32[it->operand[LANE]] = (int32_t)A(SOURCE); }
+OPERATION(set_sar_byte) { sar_byte = A(SOURCE) & 15; }
 
 /* Each lane by itself. */
 
@@ -119,21 +118,13 @@ OPERATION(set_sar_byte) { sar_byte = A(ADDRESS) & 15; }
         }                                                                                    \
     }
 BY_LANE(zero, 0)
-BY_LANE(move, x)
 BY_LANE(bit_and, x & y)
-BY_LANE(bit_or, x | y)
 BY_LANE(bit_xor, x ^ y)
-BY_LANE(bit_not, ~x)
 BY_LANE(add, saturated((int64_t)x + y, 8 * LANE_BYTES))
-BY_LANE(subtract, saturated((int64_t)x - y, 8 * LANE_BYTES))
-BY_LANE(multiply, (int64_t)(x * y) >> trap->sar)
 BY_LANE(maximum, x > y ? x : y)
 BY_LANE(minimum, x < y ? x : y)
-BY_LANE(equal, -(x == y))
 BY_LANE(greater, -(x > y))
 BY_LANE(less, -(x < y))
-BY_LANE(shift_left, (uint64_t)x << trap->sar)
-BY_LANE(shift_right, (int64_t)x >> trap->sar)
 
 /* Lanes that change places. */
 
@@ -153,22 +144,14 @@ static void rearrange(const struct instruction *it, int interleaves)
 OPERATION(zip) { rearrange(it, 1); }
 OPERATION(unzip) { rearrange(it, 0); }
 
-/* Sets `to` to the 16 bytes that start SAR_BYTE bytes into the pair. */
-static void align(const struct instruction *it, vector *to)
+/* Takes the 16 bytes that start SAR_BYTE bytes into the pair. */
+OPERATION(funnel)
 {
     vector joined;
     for (uint32_t i = 0, from = sar_byte; i < 16; i++, from++) {
-        joined.s8[i] = from < 16 ? Q(LOW)->s8[from] : Q(HIGH)->s8[from - 16];
+        joined.s8[i] = from < 16 ? Q(LEFT)->s8[from] : Q(RIGHT)->s8[from - 16];
     }
-    copy(to, &joined);
-}
-
-OPERATION(funnel) { align(it, Q(RESULT)); }
-
-OPERATION(funnel_and_move)
-{
-    funnel(it);
-    copy(Q(LOW), Q(HIGH));
+    copy(Q(RESULT), &joined);
 }
 
 /* ACCX. */
@@ -176,13 +159,7 @@ OPERATION(funnel_and_move)
 OPERATION(zero_accx) { (void)it, accx = 0; }
 OPERATION(read_accx) { A(SCALAR) = (uint32_t)accx; }
 
-OPERATION(shift_accx)
-{
-    accx >>= A(ADDRESS) & 63;
-    A(SCALAR) = (uint32_t)saturated(accx, 32);
-}
-
-OPERATION(dot_bytes)
+OPERATION(dot_product)
 {
     const int8_t *const x = Q(LEFT)->s8, *const y = Q(RIGHT)->s8;
     int32_t sum = 0;
@@ -191,15 +168,6 @@ OPERATION(dot_bytes)
         sum += x[i] * y[i];
     }
     accx = saturated(accx + sum, 40);
-}
-
-OPERATION(dot_halves)
-{
-    int64_t sum = accx;
-    for (int i = 0; i < 8; i++) {
-        sum += Q(LEFT)->s16[i] * Q(RIGHT)->s16[i];
-    }
-    accx = saturated(sum, 40);
 }
 
 /* QACC, whose lanes have 20 bits for each byte of a vector's lane. */
@@ -229,14 +197,13 @@ static void set_sum(int bytes, int i, int64_t value)
         }                                                            \
     }
 BY_SUM(zero_qacc, 0)
-BY_SUM(set_qacc, lane(Q(LEFT), bytes, i))
 BY_SUM(accumulate, sum_in(bytes, i) + lane(Q(LEFT), bytes, i) * lane(Q(RIGHT), bytes, i))
 BY_SUM(accumulate_by_one, sum_in(bytes, i) + lane(Q(LEFT), bytes, i) * lane(Q(RIGHT), bytes, it->operand[LANE]))
 
 OPERATION(shift_qacc)
 {
     EACH_LANE {
-        const int64_t shifted = sum_in(LANE_BYTES, i) >> (A(ADDRESS) & (LANE_BYTES == 1 ? 31 : 63));
+        const int64_t shifted = sum_in(LANE_BYTES, i) >> (A(SOURCE) & 63);
         set_sum(LANE_BYTES, i, shifted);
         set_lane(Q(RESULT), LANE_BYTES, i, (int32_t)saturated(shifted, 8 * LANE_BYTES));
     }
@@ -245,7 +212,7 @@ OPERATION(shift_qacc)
 /* Memory. An access drops the low bits of its address, and takes no fault. */
 
 #define BYTES it->opcode->access_bytes
-#define PLACE ((vector *)(A(ADDRESS) & -BYTES))
+#define PLACE ((vector *)(A(SOURCE) & -BYTES))
 
 OPERATION(load) { copy(Q(MOVED), PLACE); }
 OPERATION(store) { copy(PLACE, Q(MOVED)); }
@@ -257,7 +224,7 @@ OPERATION(store_high) { PLACE->s32[0] = Q(MOVED)->s32[2], PLACE->s32[1] = Q(MOVE
 OPERATION(load_and_note_offset)
 {
     load(it);
-    sar_byte = A(ADDRESS) & 15;
+    sar_byte = A(SOURCE) & 15;
 }
 
 OPERATION(broadcast)
@@ -268,31 +235,15 @@ OPERATION(broadcast)
     }
 }
 
-OPERATION(load_qacc)
+/* Stores QACC's bits as they are, from its byte `first` on. A lane of 20 bits is five nibbles. */
+static void store_qacc(const struct instruction *it, uint32_t first)
 {
-    EACH_LANE {
-        set_sum(LANE_BYTES, i, lane(PLACE, LANE_BYTES, i));
+    for (uint32_t i = 0; i < BYTES; i++) {
+        const uint32_t low = 2 * (first + i), high = low + 1;
+        PLACE->s8[i] = (int8_t)((qacc[low / 5] >> low % 5 * 4 & 15) | (qacc[high / 5] >> high % 5 * 4 & 15) << 4);
     }
 }
 
-/* Moves QACC's bits as they are, a nibble at a time. `first` is the index of a byte of its 40. */
-static void move_qacc(const struct instruction *it, uint32_t first, int stores)
-{
-    uint8_t *const place = (uint8_t *)PLACE;
-    for (uint32_t i = 0; i < 2 * BYTES; i++) {
-        const uint32_t nibble = 2 * first + i, in_lane = nibble % 5 * 4, in_byte = i % 2 * 4;
-        const uint32_t sum = (uint32_t)qacc[nibble / 5], byte = place[i / 2];
-        if (stores) {
-            place[i / 2] = (uint8_t)((byte & ~(15u << in_byte)) | (sum >> in_lane & 15) << in_byte);
-        } else {
-            const uint32_t bits = (sum & ~(15u << in_lane)) | (byte >> in_byte & 15) << in_lane;
-            qacc[nibble / 5] = (int32_t)sign_extended(bits, 20);
-        }
-    }
-}
-
-/* Each half of QACC has 20 bytes, which move as 16 and then 4. */
-OPERATION(load_qacc_l) { move_qacc(it, BYTES == 16 ? 0 : 16, 0); }
-OPERATION(load_qacc_h) { move_qacc(it, BYTES == 16 ? 20 : 36, 0); }
-OPERATION(store_qacc_l) { move_qacc(it, BYTES == 16 ? 0 : 16, 1); }
-OPERATION(store_qacc_h) { move_qacc(it, BYTES == 16 ? 20 : 36, 1); }
+/* Each half of QACC has 20 bytes, which are stored as 16 and then 4. */
+OPERATION(store_qacc_l) { store_qacc(it, BYTES == 16 ? 0 : 16); }
+OPERATION(store_qacc_h) { store_qacc(it, BYTES == 16 ? 20 : 36); }
