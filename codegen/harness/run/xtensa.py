@@ -32,7 +32,9 @@ _LITERAL = re.compile(r"\s*\.literal (?P<name>\D+(?P<function>\d+)\w*), (?P<valu
 
 
 def compiler_command(toolchain: Toolchain, arguments: Sequence[str]) -> list[str]:
-    return [toolchain.compiler, "-std=c99", *_COMPILER_FLAGS, *toolchain.flags, *arguments]
+    # GNU's linker has no plug-in for LLVM's link-time optimisation.
+    flags = (*_COMPILER_FLAGS, *toolchain.flags, "-fno-lto")
+    return [toolchain.compiler, "-std=c99", *flags, *arguments]
 
 
 def assembler_command(assembler: str, source: str, made: str) -> list[str]:
