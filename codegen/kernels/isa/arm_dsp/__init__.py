@@ -7,7 +7,7 @@ from codegen.kernels.instruction_set import Guard, InstructionSet
 from codegen.kernels.isa.arm_dsp import floats, general, recurrent, speeds, tiles
 from codegen.kernels.isa.arm_dsp.routines import ROUTINES
 from codegen.kernels.nests import pools, strips
-from codegen.kernels.nests.broadcast import binary
+from codegen.kernels.nests.broadcast import binary, both_move
 from codegen.kernels.nests.dot import dot
 from codegen.kernels.nests.dynamic import dynamic
 from codegen.kernels.nests.expanding import expanding
@@ -16,6 +16,7 @@ from codegen.kernels.nests.microkernel import INTEGER_TYPES, Geometry, Microkern
 from codegen.kernels.nests.operands import ROOM_FOR_NIBBLES
 from codegen.kernels.nests.windows import ONE_GROUP, depthwise, product, window_of
 from codegen.kernels.protocol import Rule, Speed
+from codegen.kernels.requantise.affine import Arithmetic, word_map
 from codegen.kernels.requantise.channels import SCALING_RULES
 from codegen.ops.elementwise.binary import FINE_CONSTANT
 
@@ -58,6 +59,10 @@ _WORDS_AND_PAIRS = Rule(
         window_of(op).depth % 4 == window_of(op).out_channels % 2 == 0
         and window_of(op).rows.kernel <= 7
     ),
+)
+_AFFINE = Rule(
+    "two operands that vary along the last axis, and results that one affine map gives exactly",
+    lambda op: op.specialises and both_move(op) and word_map(Arithmetic.of(op)) is not None,
 )
 _CONVOLUTION = Speed(per_output=0, per_call=60, panel=3)
 
@@ -176,6 +181,14 @@ MICROKERNELS = (
         "arm_dsp/binary_run",
         Speed(per_output=16.5),
         types=(*_INTEGERS, FINE_CONSTANT),
+        families=("ADD", "SUB"),
+    ),
+    Microkernel(
+        binary,
+        "affine",
+        "arm_dsp/affine_run",
+        Speed(per_output=7.5, per_call=60),
+        (_AFFINE,),
         families=("ADD", "SUB"),
     ),
     Microkernel(

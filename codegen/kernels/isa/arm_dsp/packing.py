@@ -1,16 +1,20 @@
 """Packs weights into the words that SMLAD tiles read, in the order in which they read them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from codegen.ir import Array, DType
 from codegen.kernels.nests.operands import INT8, Operands, in_nibbles
 from codegen.kernels.requantise.channels import Channels
-from codegen.kernels.requantise.epilogue import Rescale, RoundingMode
+from codegen.kernels.requantise.epilogue import Rescale, RoundingMode, Slope
 
 # Inputs that one chunk of a tile consumes: the bytes of one word.
 CHUNK = 4
 # Below this many inputs, separating the sums costs more than mixing them saves.
-_MIXING_PAYS_FROM = 16
+_MIXING_PAYS_FROM = 8
+# A mixed pair's second weight lies this far above its first.
+MIXED_BITS = 8
 
 
 def can_mix(filters: Array, operands: Operands) -> bool:
@@ -26,6 +30,29 @@ def can_mix(filters: Array, operands: Operands) -> bool:
         and (second > -128).all()
         and (np.abs(second).sum(axis=1) * 128 < 2**23).all()
     )
+
+
+def raised(channels: Channels, pair: list[int]) -> Channels | None:
+    """A mixed pair alone, with its second sum left at 256 times itself, if that cannot overflow.
+
+    One subtraction then separates the sums, as the `Slope`'s own shift also divides by 256. The
+    second bias is mixed like the weights, and the second offset holds the half that rounds.
+    """
+    slope, second = channels.epilogue[1], pair[1]
+    if not isinstance(slope, Slope) or slope.shift + MIXED_BITS > 31:
+        return None
+    largest = abs(channels.bias[second]) + 128 * np.abs(channels.filters[second]).sum()
+    if largest >= 2**23 or abs(channels.scales[second, 1]) >= 2**22 - 1:
+        return None
+    bias, scales = channels.bias[pair], channels.scales[pair]
+    bias[1] = (bias[1] << MIXED_BITS) + bias[0]
+    scales[1, 1] = (2 * scales[1, 1] + 1) << MIXED_BITS - 1
+    return replace(channels, filters=channels.filters[pair], bias=bias, scales=scales)
+
+
+def pack_raised(pair: Channels, filters: Array) -> Array:
+    """The stream of a `raised` pair: both biases, the weights, and both scales."""
+    return np.concatenate([pair.bias, pair_words(filters, mixed=True), pair.scales.reshape(-1)])
 
 
 def encoded_multiplier(rescale: Rescale, multiplier: Array | int) -> Array | int:

@@ -14,6 +14,8 @@ from codegen.kernels.isa.arm_dsp.packing import (
     halfwords,
     in_chunks,
     pack_block,
+    pack_raised,
+    raised,
     scale_words,
     stored_key,
 )
@@ -27,7 +29,7 @@ from codegen.kernels.requantise.slopes import sloped
 
 _BLOCK = 4
 # These keep a tile, with what calls it, within a code cache of 1 KiB.
-_MOST_CHUNKS = 16
+_MOST_CHUNKS = 17
 _MOST_ROLLED_CHUNKS = 4
 _MOST_SLIDING_CYCLES = 190
 
@@ -58,6 +60,8 @@ class DspConvolution:
     # Chunks in one turn of the loop.
     turn: int
     operands: Operands
+    # Whether each mixed pair is packed as `raised` has it.
+    is_raised: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,8 @@ class DspSliding:
     taps: int
     stride: int
     epilogue: Epilogue
+    # Whether the layer has one row of output, as one along time has, so needs no loop over rows.
+    is_one_row: bool = False
 
     @property
     def row_words(self) -> int:
@@ -107,21 +113,23 @@ def _turn(chunks: int, run: int, most: int) -> int:
         return 0
 
     def cost(turn: int) -> tuple[int, int, int]:
-        length = 1 + turn + (chunks - 1) % turn
-        return max(length, most), (chunks - 1) // turn, length
+        turns, rest = divmod(chunks - 1, turn)
+        # A turn takes 4 cycles of its own, and each run of up to 3 words of weights takes one.
+        cycles = turns * (4 + math.ceil(turn / 3)) + math.ceil(rest / 3)
+        return max(1 + turn + rest, most), cycles, 1 + turn + rest
 
     return min(range(run, max(most, run + 1), run), key=cost)
 
 
 def _most_chunks(operands: Operands, most: int) -> int:
     """Chunks on any operands but int8 have more instructions, so fewer of them fit the cache."""
-    return most - 2 * (operands != INT8 and most > _MOST_ROLLED_CHUNKS)
+    return most - 3 * (operands != INT8 and most > _MOST_ROLLED_CHUNKS)
 
 
 def longest_turn(operands: Operands, unrolls: bool) -> int:
     """The most chunks in one iteration of the convolution tile's inner loop."""
     most = _most_chunks(operands, _MOST_CHUNKS if unrolls else _MOST_ROLLED_CHUNKS) - 1
-    return most - most % operands.per_byte
+    return most - most % (3 if operands == INT8 else operands.per_byte)
 
 
 def _paired(op: Op, filters: Array, place: tuple[int, ...], period: int, most: int) -> Packing:
@@ -133,13 +141,17 @@ def _paired(op: Op, filters: Array, place: tuple[int, ...], period: int, most: i
     # An odd last channel is packed twice.
     pairs = [[block[0], block[-1]] for block in channel_blocks(window_of(op), 2)]
     mixed = can_mix(channels.worst[np.ravel(pairs)], operands)
+    lifted = [raised(channels, pair) for pair in pairs] if mixed else [None]
+    if is_raised := all(lifted):
+        blocks = [pack_raised(own, filters[pair]) for own, pair in zip(lifted, pairs, strict=True) if own]
+    else:
+        key = stored_key(operands)
+        blocks = [pack_block(channels, filters, pair, mixed, 1, key) for pair in pairs]
     run, chunk_bytes, run_bytes, pixel_bytes, tile_bytes = place
     tile = DspConvolution(
         *(chunks, run, chunk_bytes, run_bytes, pixel_bytes, tile_bytes),
-        *(mixed, channels.epilogue, _turn(chunks, period, most), operands.in_code),
+        *(mixed, channels.epilogue, _turn(chunks, period, most), operands.in_code, is_raised),
     )
-    key = stored_key(operands)
-    blocks = [pack_block(channels, filters, pair, mixed, 1, key) for pair in pairs]
     return Packing(tile, _stream(blocks, channels), 2, 3)
 
 
@@ -210,7 +222,7 @@ def pack_planes(op: Op) -> Packing:
     width = min(window.groups, _BLOCK)
     starts = (min(first, window.groups - width) for first in range(0, window.groups, width))
     blocks = [words[first : first + width].swapaxes(0, 1) for first in starts]
-    tile = DspSliding(rows, taps, stride, channels.epilogue)
+    tile = DspSliding(rows, taps, stride, channels.epilogue, window.rows.outputs == 1)
     movers = Movers("arm_dsp/split_row")
     return Packing(tile, _stream(blocks, channels), width, sliding_pixels(window), movers)
 

@@ -10,10 +10,12 @@ from codegen.kernels.isa.arm_dsp.routines import (
     float_product,
     gates,
     planes,
+    sums,
     winograd,
 )
 
 ROUTINES: dict[str, RoutineBuilder] = {
+    "affine_run": sums.affine_run,
     "conv_tile": convolution.conv_tile,
     "copy_block": copying.copy_block,
     "dense_tile": dense.dense_tile,

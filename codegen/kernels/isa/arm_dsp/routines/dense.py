@@ -1,7 +1,10 @@
 """The fully connected tile: one vector, read where it lies, by up to 4 channels."""
 
+from collections.abc import Sequence
+
 from codegen.kernels.assembly.builder import Frame
 from codegen.kernels.assembly.listing import Listing, Routine, counted, pointer_to
+from codegen.kernels.assembly.records import Register
 from codegen.kernels.assembly.thumb.builder import Thumb
 from codegen.kernels.assembly.thumb.operands import (
     LR,
@@ -33,7 +36,7 @@ from codegen.target import Core
 
 _IN, _OUT, _CHANNELS = R0, R2, R3
 # While the sums are made, r2 counts the inner loop's turns or holds the weights' key, and r3
-# holds widened weights.
+# holds widened weights or the next chunk's inputs.
 _TURNS = _KEY = R2
 _WIDENED = R3
 _SPARE = R4
@@ -130,8 +133,7 @@ class _Tile:
         if not has_key:
             asm.constant(_TURNS, self.turns)
         with asm.loop(f"Each {CHUNK * self.turn} inputs.", "bne", aligned=True):
-            for index in range(self.turn):
-                self._chunk(index)
+            self._chunks(self.turn)
             asm("adds", _IN, turn_bytes)
             asm("adds", WEIGHTS, self._weight_bytes(self.turn))
             if has_key:
@@ -144,27 +146,41 @@ class _Tile:
 
     def _last_chunks(self) -> None:
         whole, rest = divmod(self.tile.inputs - self.turns * self.turn * CHUNK, CHUNK)
-        for index in range(whole):
-            self._chunk(index)
+        self._chunks(whole)
         if rest:
             self.asm.comment("Back up, so that the last word ends with the vector.")
-            self._chunk(whole, back=CHUNK - rest)
+            self._load_inputs(whole, _INPUTS[-self.in_size :], back=CHUNK - rest)
+            self._chunk(whole)
         self.asm.add_constant(WEIGHTS, WEIGHTS, self._weight_bytes(whole + (rest > 0)), _KEY)
 
-    def _chunk(self, index: int, back: int = 0) -> None:
-        """Loads that follow each other take a cycle each, unless they write their address back."""
-        asm, operands = self.asm, self.operands
-        for word, register in enumerate(_INPUTS[-self.in_size :]):
+    def _chunks(self, count: int) -> None:
+        """Mixed pairs leave r3 free, so two chunks' inputs are loaded together."""
+        together = 2 if self.tile.mixed and self.width % 2 == 0 else 1
+        for index in range(count):
+            if index % together:
+                self._chunk(index, _WIDENED)
+                continue
+            self._load_inputs(index, _INPUTS[-self.in_size :])
+            if together == 2 and index + 1 < count:
+                self._load_inputs(index + 1, [_WIDENED])
+            self._chunk(index)
+
+    def _load_inputs(self, index: int, registers: Sequence[Register], back: int = 0) -> None:
+        for word, register in enumerate(registers):
             offset = (CHUNK * index - back) * self.in_size + 4 * word
-            asm.load_word(register, at(_IN, offset), self.is_aligned)
+            self.asm.load_word(register, at(_IN, offset), self.is_aligned)
+
+    def _chunk(self, index: int, source: Register = _INPUTS[1]) -> None:
+        """Its inputs are loaded already, into `source` if they are bytes."""
+        asm, operands = self.asm, self.operands
         load_weights(asm, self.words, 4 * self.width * (index // operands.per_byte))
         if operands.is_packed:
             for weights in self.words:
                 unpack(asm, weights, _KEY, index)
         if self.in_size == 1:
             extend = "uxtb16" if operands.is_unsigned else "sxtb16"
-            asm(extend, _INPUTS[0], _INPUTS[1])
-            asm(extend, _INPUTS[1], _INPUTS[1], ror(8))
+            asm(extend, _INPUTS[0], source)
+            asm(extend, _INPUTS[1], source, ror(8))
         for channel in range(0, self.width, 2):
             self._multiply(channel)
 

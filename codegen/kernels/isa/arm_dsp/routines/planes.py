@@ -54,45 +54,77 @@ class _Tile:
         self.scale_offset = 4 * (1 + tile.rows * tile.row_words)
 
     def build(self, width: int, repeats: bool) -> Listing:
-        asm, distances = self.asm, self.distances
+        asm = self.asm
         asm.role("the plane, weights and out", _PLANE, WEIGHTS, _OUT)
         asm.role("each pixel's sum", *self.sums)
-        asm("movs", R4, width)
-        frame = asm.push(plane=_PLANE, out=_OUT, rows=_COUNT, planes_left=R4)
-        with asm.loop("Each plane.", "bne", aligned=not repeats):
-            with asm.loop("Each row.", "bne"):
-                with self._along_row() if repeats else nullcontext():
-                    self._add_up()
-                    self._store()
-                asm.add_constant(_PLANE, _PLANE, distances.in_row, R4)
-                asm.add_constant(_OUT, _OUT, distances.out_row, R4)
+        if not self.tile.is_one_row:
+            with self._each_plane(width, aligned=not repeats), self._each_row():
+                with self._saving_row() if repeats else nullcontext():
+                    self._row(repeats)
+        elif repeats:
+            with self._each_plane(width, aligned=False):
+                self._row(repeats)
+        else:
+            asm("movs", _COUNT, width)
+            with asm.loop("Each plane.", "bne", aligned=True):
+                self._row(repeats)
+                self._next_plane()
                 asm("subs", _COUNT, 1)
-            asm.pop(frame)
-            self._next_plane()
-            asm("subs", R4, 1)
-            asm.push_again(frame)
-        asm.drop(frame)
         return asm.finish()
 
     @contextmanager
-    def _along_row(self) -> Iterator[None]:
+    def _each_plane(self, width: int, aligned: bool) -> Iterator[None]:
+        """For a body that moves both pointers and counts in r3."""
         asm = self.asm
-        row = asm.push(plane=_PLANE, out=_OUT, rows_left=_COUNT)
+        asm("movs", R4, width)
+        frame = asm.push(plane=_PLANE, out=_OUT, rows=_COUNT, planes_left=R4)
+        with asm.loop("Each plane.", "bne", aligned=aligned):
+            yield
+            asm.peek(frame.registers)
+            self._next_plane()
+            asm("subs", R4, 1)
+            for name, register in (("plane", _PLANE), ("out", _OUT), ("planes_left", R4)):
+                asm("str", register, frame[name])
+        asm.drop(frame)
+
+    @contextmanager
+    def _each_row(self) -> Iterator[None]:
+        asm = self.asm
+        with asm.loop("Each row.", "bne"):
+            yield
+            asm.add_constant(_PLANE, _PLANE, self.distances.in_row, R4)
+            asm.add_constant(_OUT, _OUT, self.distances.out_row, R4)
+            asm("subs", _COUNT, 1)
+
+    @contextmanager
+    def _saving_row(self) -> Iterator[None]:
+        row = self.asm.push(plane=_PLANE, out=_OUT, rows_left=_COUNT)
+        yield
+        self.asm.pop(row)
+
+    def _row(self, repeats: bool) -> None:
+        asm = self.asm
+        if not repeats:
+            self._add_up()
+            self._store()
+            return
         asm("ldr", _COUNT, asm.argument(0))
         with asm.loop(f"Each {counted(self.pixels, 'pixel')}.", "bne", aligned=True):
-            yield
+            self._add_up()
+            self._store()
             asm("adds", _PLANE, 2 * self.pixels * self.tile.stride)
             asm.add_constant(_OUT, _OUT, self.pixels * self.distances.out_pixel, R4)
             asm("subs", _COUNT, 1)
-        asm.pop(row)
 
     def _add_up(self) -> None:
         """The bias is loaded as the last pixel's sum, and the others' first products add to it."""
-        self.asm("ldr", self.sums[-1], at(WEIGHTS))
         started: set[int] = set()
         for row in range(self.tile.rows):
             for batch in self.tile.batches(self.pixels):
                 self._load(batch, row)
+                if not started:
+                    # It follows a load of weights, from the same memory, and so takes one cycle.
+                    self.asm("ldr", self.sums[-1], at(WEIGHTS))
                 self._multiply(batch, started)
 
     def _load(self, batch: Batch, row: int) -> None:

@@ -33,6 +33,8 @@ class Requantiser:
     # Four registers in rising order, which hold a channel's words of scale data. Four words fill
     # them all, and fewer start at the second.
     scale: Sequence[Register]
+    # The bits by which a `Slope`'s sums and offset are too large: see `raised`.
+    raised_by: int = 0
 
     @property
     def store(self) -> str:
@@ -81,8 +83,8 @@ class Requantiser:
             case Rescale():
                 self._rescale(stage, total)
             case Slope():
-                asm("smmlar", total, total, scale[1], scale[2])
-                self._saturate(total, stage.dtype, stage.shift)
+                asm("smmla" if self.raised_by else "smmlar", total, total, scale[1], scale[2])
+                self._saturate(total, stage.dtype, stage.shift + self.raised_by)
             case WideRescale():
                 slope, offset, shift, base = scale
                 asm("smmla", total, total, slope, offset)
@@ -92,7 +94,7 @@ class Requantiser:
             case Bound():
                 for end, beyond in ((stage.low, "lt"), (stage.high, "gt")):
                     if end is not None:
-                        self._clamp(total, int(end), beyond)
+                        clamp_to(asm, total, int(end), beyond)
             case _:
                 assert_never(stage)
 
@@ -118,18 +120,21 @@ class Requantiser:
         mnemonic = "usat" if dtype is DType.UINT8 else "ssat"
         self.asm(mnemonic, total, 8 * dtype.size, total, asr(shift))
 
-    def _clamp(self, total: Register, end: int, beyond: str) -> None:
-        if 0 < abs(end) < 256:
-            self.asm("cmp", total, end)
-            self.asm("it", beyond)
-            self.asm(f"mov{beyond}", total, end)
-        else:
-            # Measured from the end, a value is clamped by masking it with its own sign.
-            self._add(total, -end)
-            self.asm("bic" if beyond == "lt" else "and", total, total, total, asr(31))
-            self._add(total, end)
 
-    def _add(self, total: Register, value: int) -> None:
-        """Adds 16 bits a byte at a time, as no register is free to hold them."""
-        for part in filter(None, (abs(value) & 0xFF00, abs(value) & 0xFF)):
-            self.asm("sub" if value < 0 else "add", total, total, part)
+def clamp_to(asm: Thumb, total: Register, end: int, beyond: str) -> None:
+    """Moves a value to `end` if it lies beyond that, on the side "lt" or "gt"."""
+    if 0 < abs(end) < 256:
+        asm("cmp", total, end)
+        asm("it", beyond)
+        asm(f"mov{beyond}", total, end)
+    else:
+        # Measured from the end, a value is clamped by masking it with its own sign.
+        _add(asm, total, -end)
+        asm("bic" if beyond == "lt" else "and", total, total, total, asr(31))
+        _add(asm, total, end)
+
+
+def _add(asm: Thumb, total: Register, value: int) -> None:
+    """Adds 16 bits a byte at a time, as no register is free to hold them."""
+    for part in filter(None, (abs(value) & 0xFF00, abs(value) & 0xFF)):
+        asm("sub" if value < 0 else "add", total, total, part)
