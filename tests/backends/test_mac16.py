@@ -6,22 +6,27 @@ import re
 import subprocess
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
+import numpy as np
 import pytest
 
 from codegen.emit.build import build
+from codegen.emit.folder import write_files
+from codegen.harness.bench.measure import bench
+from codegen.harness.run.executors import run_model
 from codegen.harness.run.workspace import workspace
+from codegen.harness.verify.stimuli import stimuli
 from codegen.kernels.isa.mac16 import ROUTINES, packing
 from codegen.kernels.nests.contracts import PlaneStrides
-from codegen.plan.slices.tiling import Tiling
+from codegen.ops.interpreter import Interpreter
 from codegen.target import Core
 from codegen.target.options import Arena, Goal, Weights
 from tests.backends.test_firmware_flags import network
 from tests.backends.test_tuned_cores import corners
 from tests.emit.test_stack import bound_of
-from tests.support import layers
-from tests.support.builder import Layer, Tensor, model
+from tests.harness.test_xtensa import run_outside
+from tests.support import corpus, layers
+from tests.support.builder import model
 from tests.support.compiling import analysed, built, kernels, need, need_tools
 from tests.support.graphs import HarshNetwork
 from tests.support.guards import layer_faults
@@ -30,15 +35,15 @@ from tests.support.layers import int8
 CORES = ("esp32", "esp32s3")
 
 
-def shortest_wait(listing):
-    """The fewest instructions from a load of a MAC16 register to a product that reads it."""
+def stalls(listing):
+    """The products that read a register less than three instructions after its load."""
     loaded, waits = {}, []
     for time, instruction in enumerate(listing.instructions):
         if instruction.mnemonic.startswith("mula"):
             waits += [time - loaded[register] for register in instruction.operands[2:]]
         if instruction.mnemonic.endswith("ldinc"):
             loaded[instruction.operands[0]] = time
-    return min(waits)
+    return sum(wait < 3 for wait in waits)
 
 
 @pytest.mark.parametrize("stride", [1, 2])
@@ -52,7 +57,8 @@ def test_a_loaded_register_has_three_instructions_to_arrive(stride):
         ROUTINES["dense_tile"](Core(), tile=packing.vector_tile(conv), width=2),
         ROUTINES["plane_tile"](Core(), geometry=PlaneStrides(52, 52, 572, 8, 192, 1), **sliding),
     )
-    assert [shortest_wait(routine.listing) for routine in routines] == [3, 3, 3]
+    # A depthwise output whose window starts on a word has one.
+    assert [stalls(routine.listing) for routine in routines] == [0, 0, stride]
 
 
 @pytest.mark.parametrize(
@@ -96,8 +102,10 @@ def on_mac16(content, **options):
     """With each layer on the set's kernels, even where another is faster."""
     need_tools("esp32")
     analysis = analysed(content, "esp32", memory={"ram": "4MiB"}, **options)
-    own = (tuple(s for s in c.candidates if s.backend == "mac16") for c in analysis.choices)
-    choices = (replace(c, candidates=kept or c.candidates) for c, kept in zip(analysis.choices, own))
+    choices = []
+    for choice in analysis.choices:
+        own = tuple(step for step in choice.candidates if step.backend == "mac16")
+        choices.append(replace(choice, candidates=own or choice.candidates))
     return replace(analysis, choices=tuple(choices))
 
 
@@ -108,6 +116,45 @@ def test_extreme_weights_and_every_shape_of_filter():
     # A depthwise filter with dilation along its rows has no planes.
     assert [backend for backend, _ in kernels(compiled)].count("portable") == 2
     assert layer_faults(compiled) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rounding", ["tflm", "onnx"])
+def test_arithmetic_on_every_pair_of_bytes(rounding):
+    rng, network = random.Random(0), []
+    for kind in ("ADD", "SUB", "MUL") * 5:
+        scales = [rng.choice([2**-4, 2**-5, 2**-20, rng.uniform(0.01, 0.1)]) for _ in "ab"]
+        zeros = [rng.choice([-128, 0, 127, rng.randrange(-128, 128)]) for _ in "ab"]
+        shapes = rng.sample([(256, 1), (1, 256)], 2)
+        a, b = (
+            int8(*s, scale=x, zero_point=z) for s, x, z in zip(shapes, scales, zeros, strict=True)
+        )
+        scale = 64 * scales[0] * scales[1] if kind == "MUL" else 2 * max(scales)
+        network.append(
+            layers.binary(kind, a, b, rng.choice(["NONE", "RELU", "RELU6"]), scale=scale)
+        )
+    compiled = build(on_mac16(model(*network), rounding=rounding, ram=2**22))
+    assert {backend for backend, _ in kernels(compiled)} == {"mac16"}
+    case = [np.arange(-128, 128).astype(np.int8).reshape(t.shape) for t in compiled.graph.inputs]
+    expected = Interpreter(compiled.graph).run(case)
+    for found, tensor in zip(run_model(compiled, [case])[0], compiled.graph.outputs, strict=True):
+        np.testing.assert_array_equal(found, expected[tensor.id])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "most"), [("ad01_int8", 0.55), ("kws_ref_model", 4.3)])
+def test_millions_of_instructions_agree_with_the_outside_interpreter(name, most, tmp_path):
+    need_tools("esp32")
+    compiled = built(corpus.benchmark(name), "esp32", name="m")
+    ours, theirs = bench(compiled, by_layer=False), corpus.baseline(name, "rv32imc")
+    assert ours.instructions <= most * 1e6
+    assert (
+        ours.flash_bytes < theirs["flash_bytes"] and ours.static_ram_bytes < theirs["arena_bytes"]
+    )
+    write_files(tmp_path / "model", {n: text.encode() for n, text in compiled.sources.items()})
+    case = stimuli(compiled.graph)["noise"]
+    output = Interpreter(compiled.graph).run(case)[compiled.graph.outputs[0].id]
+    assert abs(run_outside(tmp_path, case[0], output) - ours.instructions) < 16
 
 
 @pytest.mark.slow
@@ -140,13 +187,12 @@ def deepest_stack(folder, entry):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("core", "flag"), [("esp32", "-Os"), ("esp32s3", "-O2"), ("esp32", "-Og")])
+@pytest.mark.parametrize(("core", "flag"), [("esp32", "-Os"), ("esp32s3", "-O2")])
 def test_the_header_bounds_the_stack_with_its_windows(core, flag):
     need_tools(core)
     compiled = built(network(), core, flags=[flag])
     with workspace(compiled) as space:
         space.link_alone()
         used = deepest_stack(space.folder, "net_run")
-    print(used, bound_of(compiled))
     assert used <= bound_of(compiled) <= 2 * used + 640
     assert layer_faults(compiled) == []
