@@ -79,6 +79,8 @@ class Packing(NamedTuple):
     expanded: tuple[int, ...] = ()
     # That helper's parameters.
     stored_as: tuple[tuple[str, Hashable], ...] = ()
+    # Takes the place of `tile` in a panel of one tile, where each call for whole tiles has just one.
+    only_tile: Hashable = None
 
 
 @dataclass(frozen=True)

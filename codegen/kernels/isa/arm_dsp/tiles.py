@@ -1,7 +1,7 @@
 """The shapes of the SMLAD tiles, and the stream of words that each reads."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from codegen.kernels.requantise.slopes import sloped
 
 _BLOCK = 4
 # These keep a tile, with what calls it, within a code cache of 1 KiB.
-_MOST_CHUNKS = 17
+_MOST_CHUNKS = 20
 _MOST_ROLLED_CHUNKS = 4
 _MOST_SLIDING_CYCLES = 190
 
@@ -62,6 +62,8 @@ class DspConvolution:
     operands: Operands
     # Whether each mixed pair is packed as `raised` has it.
     is_raised: bool = False
+    # Whether every call for 3 pixels has a count of 1.
+    is_alone: bool = False
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ def _turn(chunks: int, run: int, most: int) -> int:
 
 def _most_chunks(operands: Operands, most: int) -> int:
     """Chunks on any operands but int8 have more instructions, so fewer of them fit the cache."""
-    return most - 3 * (operands != INT8 and most > _MOST_ROLLED_CHUNKS)
+    return most - 6 * (operands != INT8 and most > _MOST_ROLLED_CHUNKS)
 
 
 def longest_turn(operands: Operands, unrolls: bool) -> int:
@@ -162,8 +164,11 @@ def pack_convolution(op: Op, unrolls: bool) -> Packing:
     count = chunks.shape[1]
     most = _MOST_CHUNKS if unrolls else _MOST_ROLLED_CHUNKS
     packing = _paired(op, chunks, (count, 12, 0, 4, 12 * count), 1, most)
-    movers = Movers("arm_dsp/widen", "arm_dsp/fill_lane", interleave=CHUNK)
-    return packing._replace(movers=movers._replace(copy_block="arm_dsp/copy_block"))
+    movers = Movers(
+        "arm_dsp/widen", "arm_dsp/fill_lane", interleave=CHUNK, copy_block="arm_dsp/copy_block"
+    )
+    assert isinstance(packing.tile, DspConvolution)
+    return packing._replace(movers=movers, only_tile=replace(packing.tile, is_alone=True))
 
 
 def chunks_in_row(window: Window) -> int:

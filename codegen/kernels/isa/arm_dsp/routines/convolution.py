@@ -85,6 +85,8 @@ class _Tile:
             # Only sums that are long enough to need a loop repay the spilling of `out`.
             takes_out = self.turns and not self.widens_apart
             self.words = (_OUT, _END, _WORD) if takes_out else (_END, _WORD)
+        # With one tile of pixels, the loop over blocks is the only one around the sums.
+        self.is_alone = tile.is_alone and pixels == 3
         self.spills_out = self.widens_apart or _OUT in self.words
         # Distances in bytes.
         self.out_size = tile.epilogue.dtype.size
@@ -93,17 +95,28 @@ class _Tile:
         self.bias_bytes = 4 if tile.mixed and not tile.is_raised else 8
         self.weight_bytes = 4 * -(-tile.chunks // operands.per_byte)
         self.looped_bytes = 4 * (self.turns * tile.turn // operands.per_byte)
+        self.looped_inputs = self.turns * self._input_offset(tile.turn)
+        # Each of the two channels has a bias and a scale.
+        other_words = operands.stores_zero + 2 * (1 + tile.epilogue.words)
+        self.block_bytes = self.weight_bytes + 4 * other_words
 
     def build(self) -> Listing:
         asm = self.asm
         self._name_registers()
-        frame = self._enter()
+        asm("add", _CHANNELS, _OUT, _CHANNELS, lsl(self.out_size // 2))
+        asm("adds", WEIGHTS, self.bias_bytes + 4 * self.operands.stores_zero)
+        frame = self._enter_alone() if self.is_alone else self._enter()
         with asm.loop("Each block of channels.", "bne", aligned=True):
-            with asm.loop("Each tile of pixels.", "bne"):
+            if self.is_alone:
                 self._add_up(frame)
                 self._store(frame)
-                self._next_tile(frame)
-            self._next_block(frame)
+                self._next_block_alone(frame)
+            else:
+                with asm.loop("Each tile of pixels.", "bne"):
+                    self._add_up(frame)
+                    self._store(frame)
+                    self._next_tile(frame)
+                self._next_block(frame)
         asm.drop(frame)
         return asm.finish()
 
@@ -115,44 +128,47 @@ class _Tile:
         self.asm.role("the second channel's sums", *self.sums.second)
 
     def _enter(self) -> Frame:
-        """Works out where the input and the output end, and points at the first weights."""
+        """`end` is where the input ends, and `turns_end` where the inner loop's weights do."""
         asm, in_end, in_stride = self.asm, R[4], R[5]
         asm("ldr", in_end, asm.argument(0))
         asm.constant(in_stride, self.in_stride)
         asm("mla", in_end, in_end, in_stride, _IN)
-        asm("add", _CHANNELS, _OUT, _CHANNELS, lsl(self.out_size // 2))
-        asm("adds", WEIGHTS, self.bias_bytes + 4 * self.operands.stores_zero)
-        slots = {"source": _IN, "block_out": _OUT, "out_end": _CHANNELS, "in_end": in_end}
+        slots = {"source": _IN, "block_out": _OUT, "out_end": _CHANNELS, "end": in_end}
         if self.spills_out:
             slots["tile_out"] = R[5]
             asm("mov", R[5], _OUT)
         if self.turns:
-            slots["weights_end"] = R[6]
+            slots["turns_end"] = R[6]
             asm.add_constant(R[6], WEIGHTS, self.looped_bytes, R[6])
         return asm.push(**slots)
 
+    def _enter_alone(self) -> Frame:
+        """`end` is where the output ends, and `turns_end` where the inner loop's inputs do."""
+        self.asm.add_constant(R[4], _IN, self.looped_inputs, R[4])
+        return self.asm.push(tile_out=_OUT, end=_CHANNELS, turns_end=R[4])
+
     def _add_up(self, frame: Frame) -> None:
-        """Makes the sums, and leaves `out` in r2 and the input's end in r3."""
+        """Makes the sums, and leaves `out` in r2 and the frame's `end` in r3."""
         asm, tile = self.asm, self.tile
         if self.operands.stores_zero:
             asm("ldr", _KEY, at(WEIGHTS, -self.bias_bytes - 4))
         else:
             load_key(asm, _KEY, self.operands)
-        restored = {_END: frame["in_end"]} | ({_OUT: frame["tile_out"]} if self.spills_out else {})
+        restored = {_END: frame["end"]} | ({_OUT: frame["tile_out"]} if self.spills_out else {})
         if self.turns:
             self._chunks(range(1), {})
-            self._inner_loop(frame["weights_end"])
+            self._inner_loop(frame["turns_end"])
         rest = range(bool(self.turns), tile.chunks - self.turns * tile.turn)
         self._chunks(rest, restored)
 
-    def _inner_loop(self, weights_end: Slot) -> None:
+    def _inner_loop(self, turns_end: Slot) -> None:
         asm, end = self.asm, _SPARE if self.has_key else _END
         if self.overlaps:
-            asm("ldr", end, weights_end)
+            asm("ldr", end, turns_end)
         with asm.loop(f"Each {2 * self.tile.turn} inputs.", "bne", aligned=True):
             chunks = range(1, self.tile.turn + 1)
-            self._chunks(chunks, {} if self.overlaps else {end: weights_end}, advances=True)
-            asm("cmp", WEIGHTS, end)
+            self._chunks(chunks, {} if self.overlaps else {end: turns_end}, advances=True)
+            asm("cmp", _IN if self.is_alone else WEIGHTS, end)
 
     def _chunks(self, chunks: range, slots: dict[Register, Slot], advances: bool = False) -> None:
         """Also loads `slots`. If it `advances`, both pointers move on to the last chunk."""
@@ -244,7 +260,7 @@ class _Tile:
             asm.add_constant(_IN, _IN, self._input_offset(index), _SPARE)
 
     def _store(self, frame: Frame) -> None:
-        """Requantises and stores both channels. r3 keeps the input's end."""
+        """Requantises and stores both channels. r3 keeps the frame's `end`."""
         asm, sums, epilogue = self.asm, self.sums, self.tile.epilogue
         requantiser = Requantiser(asm, epilogue, R[4:8])
 
@@ -278,23 +294,29 @@ class _Tile:
                 store(1)
         if (self.pixels - 1) * self.out_stride + self.out_size >= REACH:
             # A far store has overwritten it.
-            asm("ldr", _END, frame["in_end"])
+            asm("ldr", _END, frame["end"])
 
     def _next_tile(self, frame: Frame) -> None:
         asm = self.asm
-        walked = self.turns * self._input_offset(self.tile.turn)
-        asm.add_constant(_IN, _IN, self.in_stride - walked, _SPARE)
+        asm.add_constant(_IN, _IN, self.in_stride - self.looped_inputs, _SPARE)
         asm.add_constant(WEIGHTS, WEIGHTS, -self.looped_bytes, _SPARE)
         asm.add_constant(_OUT, _OUT, self.pixels * self.out_stride, _SPARE)
         if self.spills_out:
             asm("str", _OUT, frame["tile_out"])
         asm("cmp", _IN, _END)
 
+    def _next_block_alone(self, frame: Frame) -> None:
+        asm = self.asm
+        asm.add_constant(_IN, _IN, -self.looped_inputs, _SPARE)
+        asm.add_constant(WEIGHTS, WEIGHTS, self.block_bytes - self.looped_bytes, _SPARE)
+        asm("adds", _OUT, self.width * self.out_size)
+        if self.spills_out:
+            asm("str", _OUT, frame["tile_out"])
+        asm("cmp", _OUT, _END)
+
     def _next_block(self, frame: Frame) -> None:
         asm = self.asm
-        # Each of the two channels has a bias and a scale.
-        other_words = self.operands.stores_zero + 2 * (1 + self.tile.epilogue.words)
-        asm.add_constant(WEIGHTS, WEIGHTS, self.weight_bytes + 4 * other_words, _SPARE)
+        asm.add_constant(WEIGHTS, WEIGHTS, self.block_bytes, _SPARE)
         asm.peek((_IN, _OUT, _END))
         asm("adds", _OUT, self.width * self.out_size)
         asm("str", _OUT, frame["block_out"])
@@ -302,5 +324,5 @@ class _Tile:
             asm("str", _OUT, frame["tile_out"])
         if self.turns:
             asm.add_constant(_SPARE, WEIGHTS, self.looped_bytes, _SPARE)
-            asm("str", _SPARE, frame["weights_end"])
+            asm("str", _SPARE, frame["turns_end"])
         asm("cmp", _OUT, _END)
