@@ -6,8 +6,8 @@ from codegen.ir import DType, Op
 from codegen.kernels.instruction_set import Guard, InstructionSet
 from codegen.kernels.isa.arm_dsp import floats, general, recurrent, speeds, tiles
 from codegen.kernels.isa.arm_dsp.routines import ROUTINES
-from codegen.kernels.nests import pools, strips
-from codegen.kernels.nests.broadcast import binary, both_move
+from codegen.kernels.nests import affine, pools, strips
+from codegen.kernels.nests.broadcast import binary
 from codegen.kernels.nests.dot import dot
 from codegen.kernels.nests.dynamic import dynamic
 from codegen.kernels.nests.expanding import expanding
@@ -16,7 +16,6 @@ from codegen.kernels.nests.microkernel import INTEGER_TYPES, Geometry, Microkern
 from codegen.kernels.nests.operands import ROOM_FOR_NIBBLES
 from codegen.kernels.nests.windows import ONE_GROUP, depthwise, product, window_of
 from codegen.kernels.protocol import Rule, Speed
-from codegen.kernels.requantise.affine import Arithmetic, word_map
 from codegen.kernels.requantise.channels import SCALING_RULES
 from codegen.ops.elementwise.binary import FINE_CONSTANT
 
@@ -59,10 +58,6 @@ _WORDS_AND_PAIRS = Rule(
         window_of(op).depth % 4 == window_of(op).out_channels % 2 == 0
         and window_of(op).rows.kernel <= 7
     ),
-)
-_AFFINE = Rule(
-    "two operands that vary along the last axis, and results that one affine map gives exactly",
-    lambda op: op.specialises and both_move(op) and word_map(Arithmetic.of(op)) is not None,
 )
 _CONVOLUTION = Speed(per_output=0, per_call=60, panel=3)
 
@@ -188,7 +183,8 @@ MICROKERNELS = (
         "affine",
         "arm_dsp/affine_run",
         Speed(per_output=7.5, per_call=60),
-        (_AFFINE,),
+        affine.RULES,
+        ("int8", "uint8"),
         families=("ADD", "SUB"),
     ),
     Microkernel(

@@ -145,7 +145,9 @@ def _paired(op: Op, filters: Array, place: tuple[int, ...], period: int, most: i
     mixed = can_mix(channels.worst[np.ravel(pairs)], operands)
     lifted = [raised(channels, pair) for pair in pairs] if mixed else [None]
     if is_raised := all(lifted):
-        blocks = [pack_raised(own, filters[pair]) for own, pair in zip(lifted, pairs, strict=True) if own]
+        blocks = [
+            pack_raised(own, filters[pair]) for own, pair in zip(lifted, pairs, strict=True) if own
+        ]
     else:
         key = stored_key(operands)
         blocks = [pack_block(channels, filters, pair, mixed, 1, key) for pair in pairs]

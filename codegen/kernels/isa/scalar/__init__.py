@@ -5,7 +5,8 @@ from functools import partial
 
 from codegen.kernels import portable
 from codegen.kernels.instruction_set import InstructionSet
-from codegen.kernels.isa.scalar import affine, pairs, speeds, tiles
+from codegen.kernels.isa.scalar import pairs, speeds, tiles
+from codegen.kernels.nests import affine
 from codegen.kernels.nests.broadcast import binary
 from codegen.kernels.nests.integer_recurrence import integer_recurrence
 from codegen.kernels.nests.lookup import lookup

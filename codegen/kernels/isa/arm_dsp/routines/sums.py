@@ -1,12 +1,12 @@
-"""ADD and SUB of int8 values, by the two multiplications of a `WordMap`."""
+"""ADD and SUB of bytes, by the two multiplications of an affine map."""
 
 from codegen.ir import DType, Rounding
-from codegen.kernels.assembly.listing import Routine
+from codegen.kernels.assembly.listing import Routine, pointer_to
 from codegen.kernels.assembly.thumb.builder import Thumb
 from codegen.kernels.assembly.thumb.operands import LR, R, asr, at
 from codegen.kernels.isa.arm_dsp.routines.common import needs
 from codegen.kernels.isa.arm_dsp.routines.requantise import clamp_to
-from codegen.kernels.requantise.affine import Arithmetic, word_map
+from codegen.kernels.nests.affine import affine_of
 from codegen.ops.arithmetic.activation import Clamp
 from codegen.ops.arithmetic.fixed_point import Multiplier
 from codegen.ops.elementwise.binary import Term
@@ -31,8 +31,9 @@ def affine_run(
     **_: object,
 ) -> Routine:
     """A `BinaryRun` in which both operands move. They and `out` may lie at any address."""
-    terms, (zero_point, clamp) = (sides[0][1], sides[1][1]), output[1:]
-    fitted = word_map(Arithmetic(symbol, terms, multiplier, rounding, zero_point, clamp))
+    dtype, _zero_point, clamp = output
+    fitted = affine_of(output, symbol, (sides[0][1], sides[1][1]), multiplier, rounding)
+    load, saturate = ("ldrb", "usat") if dtype is DType.UINT8 else ("ldrsb", "ssat")
     assert fitted
     asm = Thumb(core, saves=(*R[4:9], *_SLOPES, LR))
     asm.role("the two slopes and the intercept", *_SLOPES, _INTERCEPT)
@@ -44,15 +45,15 @@ def affine_run(
         for first in range(0, count, len(_PAIRS)):
             pairs = list(zip(range(first, count), _PAIRS, strict=False))
             for index, (a, b) in pairs:
-                asm("ldrsb", a, at(_A, index))
-                asm("ldrsb", b, at(_B, index))
+                asm(load, a, at(_A, index))
+                asm(load, b, at(_B, index))
             for _, (a, _b) in pairs:
                 asm("mla", a, a, _SLOPES[0], _INTERCEPT)
             for _, (a, b) in pairs:
                 asm("mla", a, b, _SLOPES[1], a)
             for index, (a, _b) in pairs:
-                asm("ssat", a, 8, a, asr(fitted.shift))
-                for end, limit, beyond in zip(clamp, DType.INT8.limits, ("lt", "gt"), strict=True):
+                asm(saturate, a, 8, a, asr(fitted.bits))
+                for end, limit, beyond in zip(clamp, dtype.limits, ("lt", "gt"), strict=True):
                     if end is not None and end != limit:
                         clamp_to(asm, a, int(end), beyond)
                 asm("strb", a, at(_OUT, index))
@@ -74,5 +75,6 @@ def affine_run(
         asm("adds", _COUNT, _TURN)
         each(1, "Each result that is left.")
     summary = f"`count` results of a {symbol} b, by a map that is exact for every pair of values."
-    parameters = "const int8_t *a, const int8_t *b, int8_t *out, int count"
+    a, b, out = (pointer_to(dtype, name) for name in ("a", "b", "out"))
+    parameters = f"const {a}, const {b}, {out}, int count"
     return Routine(summary, parameters, asm.finish(), needs())
