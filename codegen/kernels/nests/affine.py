@@ -1,4 +1,4 @@
-"""ADD and SUB of bytes as one affine map in 32 bits, which is checked against all 65,536 results."""
+"""ADD and SUB of bytes as one affine map in 32 bits, checked against all 65,536 results."""
 
 from functools import lru_cache
 from itertools import product

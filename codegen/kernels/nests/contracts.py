@@ -110,6 +110,8 @@ class PlaneTile(Contract):
     # Whether it takes `count`, and computes that many times `pixels` outputs in each row.
     repeats: bool
     geometry: PlaneStrides
+    # The most tiles that one call computes from each plane. It guides only the choice of code.
+    uses: int = 1
 
 
 class ColumnStrides(NamedTuple):

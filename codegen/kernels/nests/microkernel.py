@@ -79,7 +79,7 @@ class Packing(NamedTuple):
     expanded: tuple[int, ...] = ()
     # That helper's parameters.
     stored_as: tuple[tuple[str, Hashable], ...] = ()
-    # Takes the place of `tile` in a panel of one tile, where each call for whole tiles has just one.
+    # Takes the place of `tile` if a panel is one tile, so that a call for whole tiles has only one.
     only_tile: Hashable = None
 
 

@@ -1,5 +1,6 @@
-"""Orders the loads and multiplies that slide one row of a depthwise filter along a plane."""
+"""Orders the loads and multiplies that slide a depthwise filter along a plane."""
 
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ class Word(NamedTuple):
 
     is_weight: bool
     position: int
+    row: int = 0
 
 
 class Multiply(NamedTuple):
@@ -34,7 +36,7 @@ def weight_pairs(taps: int, stride: int) -> list[int]:
     return list(range(taps - 1)) if stride % 2 and taps > 1 else list(range(0, taps, 2))
 
 
-def _multiplies(taps: int, stride: int, pixels: int) -> list[Multiply]:
+def _multiplies(taps: int, stride: int, pixels: int, row: int = 0) -> list[Multiply]:
     pairs, found = weight_pairs(taps, stride), []
     for pixel in range(pixels):
         tap = 0
@@ -43,9 +45,8 @@ def _multiplies(taps: int, stride: int, pixels: int) -> list[Multiply]:
             first = tap if tap in pairs else tap - 1
             is_pair = not is_odd and tap + 1 < taps
             mnemonic = "smlad" if is_pair else f"smla{'bt'[is_odd]}{'bt'[tap - first]}"
-            found.append(
-                Multiply(mnemonic, pixel, Word(False, word), Word(True, pairs.index(first)))
-            )
+            operands = Word(False, word, row), Word(True, pairs.index(first), row)
+            found.append(Multiply(mnemonic, pixel, *operands))
             tap += 1 + is_pair
     return found
 
@@ -72,14 +73,29 @@ def _batched(order: list[Multiply], spare: int) -> tuple[Batch, ...]:
     return tuple(batches)
 
 
-def cycles(batches: tuple[Batch, ...]) -> int:
+def cycles(batches: tuple[Batch, ...], in_one_memory: bool = False) -> int:
     """The first load of a batch from each memory, the plane's or the filter's, takes 2."""
-    first_loads = sum(len({word.is_weight for _, word in batch.loads}) for batch in batches)
-    return first_loads + sum(len(batch.loads) + len(batch.multiplies) for batch in batches)
+    memories = ({in_one_memory or word.is_weight for _, word in batch.loads} for batch in batches)
+    return sum(map(len, memories)) + sum(len(own.loads) + len(own.multiplies) for own in batches)
+
+
+def _orders(taps: int, stride: int, pixels: int, rows: int) -> Iterator[list[Multiply]]:
+    """Row by row, and within each by the plane's words or by the filter's."""
+    multiplies = [m for row in range(rows) for m in _multiplies(taps, stride, pixels, row)]
+    yield sorted(multiplies, key=lambda m: (m.value.row, m.value, m.weight))
+    yield sorted(multiplies, key=lambda m: (m.value.row, m.weight, m.value))
 
 
 @cache
 def slide(taps: int, stride: int, pixels: int) -> tuple[Batch, ...]:
-    multiplies = _multiplies(taps, stride, pixels)
-    orders = (sorted(multiplies, key=lambda m: m[2:]), sorted(multiplies, key=lambda m: m[:1:-1]))
+    """One row of a filter that is read from flash."""
+    orders = _orders(taps, stride, pixels, 1)
     return min((_batched(order, REGISTERS - pixels) for order in orders), key=cycles)
+
+
+@cache
+def slide_from_stack(taps: int, stride: int, pixels: int, rows: int) -> tuple[Batch, ...]:
+    """All the rows of a filter that is on the stack, which frees the register of its pointer."""
+    orders = _orders(taps, stride, pixels, rows)
+    found = (_batched(order, REGISTERS + 1 - pixels) for order in orders)
+    return min(found, key=lambda batches: cycles(batches, in_one_memory=True))

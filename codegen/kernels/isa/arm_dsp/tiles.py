@@ -143,11 +143,9 @@ def _paired(op: Op, filters: Array, place: tuple[int, ...], period: int, most: i
     # An odd last channel is packed twice.
     pairs = [[block[0], block[-1]] for block in channel_blocks(window_of(op), 2)]
     mixed = can_mix(channels.worst[np.ravel(pairs)], operands)
-    lifted = [raised(channels, pair) for pair in pairs] if mixed else [None]
-    if is_raised := all(lifted):
-        blocks = [
-            pack_raised(own, filters[pair]) for own, pair in zip(lifted, pairs, strict=True) if own
-        ]
+    lifted = [own for pair in pairs if mixed and (own := raised(channels, pair))]
+    if is_raised := len(lifted) == len(pairs):
+        blocks = [pack_raised(own, filters[pair]) for own, pair in zip(lifted, pairs, strict=True)]
     else:
         key = stored_key(operands)
         blocks = [pack_block(channels, filters, pair, mixed, 1, key) for pair in pairs]

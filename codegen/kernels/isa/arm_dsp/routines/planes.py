@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
+from codegen.kernels.assembly.builder import Frame
 from codegen.kernels.assembly.listing import Listing, Routine, counted, pointer_to
+from codegen.kernels.assembly.records import Register
 from codegen.kernels.assembly.thumb.builder import Thumb
-from codegen.kernels.assembly.thumb.operands import LR, R0, R2, R3, R4, R5, R, at
+from codegen.kernels.assembly.thumb.operands import LR, R0, R2, R3, R4, R5, R, at, listed
+from codegen.kernels.isa.arm_dsp import sliding
 from codegen.kernels.isa.arm_dsp.routines.common import WEIGHTS, needs
 from codegen.kernels.isa.arm_dsp.routines.requantise import Requantiser
 from codegen.kernels.isa.arm_dsp.sliding import Batch
@@ -27,6 +30,7 @@ def plane_tile(
     width: int,
     repeats: bool,
     geometry: tuple[int, ...],
+    uses: int = 1,
 ) -> Routine:
     """`rows` rows of `pixels` pixels, `count` times over if it `repeats`, from `width` planes.
 
@@ -42,26 +46,45 @@ def plane_tile(
     )
     out = pointer_to(tile.epilogue.dtype, "out")
     parameters = f"const uint32_t *planes, const uint32_t *weights, {out}, int rows"
-    listing = _Tile(core, tile, pixels, PlaneStrides(*geometry)).build(width, repeats)
+    copies = core.pipelines_within_a_memory and _copy_pays(tile, pixels, uses)
+    listing = _Tile(core, tile, pixels, PlaneStrides(*geometry), copies).build(width, repeats)
     return Routine(summary, parameters + ", int count" * repeats, listing, needs())
 
 
+def _filter_words(tile: DspSliding) -> int:
+    """A channel's bias, its taps and its scale."""
+    return 1 + tile.rows * tile.row_words + tile.epilogue.words
+
+
+def _copy_pays(tile: DspSliding, pixels: int, uses: int) -> bool:
+    """Whether to copy each filter to the stack, where its loads pipeline with the plane's."""
+    if _filter_words(tile) > len(_WORKING):
+        return False
+    batches = sliding.slide_from_stack(tile.taps, tile.stride, pixels, tile.rows)
+    saved = tile.rows * sliding.cycles(tile.batches(pixels)) - sliding.cycles(batches, True)
+    # The margin allows for calls with fewer rows than the most.
+    return uses * saved > 2 * (2 * _filter_words(tile) + 5)
+
+
 class _Tile:
-    def __init__(self, core: Core, tile: DspSliding, pixels: int, distances: PlaneStrides) -> None:
+    def __init__(
+        self, core: Core, tile: DspSliding, pixels: int, distances: PlaneStrides, copies: bool
+    ) -> None:
         self.asm, self.tile, self.pixels, self.distances = Thumb(core), tile, pixels, distances
-        self.words, self.sums = _WORKING[:-pixels], _WORKING[-pixels:]
-        # A channel's scale lies after its bias and its taps.
-        self.scale_offset = 4 * (1 + tile.rows * tile.row_words)
+        self.words, self.sums = (*_WORKING[:-pixels], *[WEIGHTS] * copies), _WORKING[-pixels:]
+        self.copies, self.filter_words = copies, _filter_words(tile)
+        # The current filter, if it has been copied to the stack.
+        self.copy: Frame | None = None
 
     def build(self, width: int, repeats: bool) -> Listing:
         asm = self.asm
         asm.role("the plane, weights and out", _PLANE, WEIGHTS, _OUT)
         asm.role("each pixel's sum", *self.sums)
         if not self.tile.is_one_row:
-            with self._each_plane(width, aligned=not repeats), self._each_row():
-                with self._saving_row() if repeats else nullcontext():
-                    self._row(repeats)
-        elif repeats:
+            saving = self._saving_row() if repeats else nullcontext()
+            with self._each_plane(width, aligned=not repeats), self._each_row(), saving:
+                self._row(repeats)
+        elif repeats or self.copies:
             with self._each_plane(width, aligned=False):
                 self._row(repeats)
         else:
@@ -74,23 +97,31 @@ class _Tile:
 
     @contextmanager
     def _each_plane(self, width: int, aligned: bool) -> Iterator[None]:
-        """For a body that moves both pointers and counts in r3."""
+        """For a body that moves the pointers and counts in r3."""
         asm = self.asm
         asm("movs", R4, width)
-        frame = asm.push(plane=_PLANE, out=_OUT, rows=_COUNT, planes_left=R4)
-        with asm.loop("Each plane.", "bne", aligned=aligned):
+        slots = {"plane": _PLANE, **({"weights": WEIGHTS} if self.copies else {}), "out": _OUT}
+        frame = asm.push(**slots, rows=_COUNT, planes_left=R4)
+        with asm.loop("Each plane.", "bne", aligned=aligned and not self.copies):
+            if self.copies:
+                asm.comment("Copy the filter to the stack.")
+                words = _WORKING[: self.filter_words]
+                asm("ldm", WEIGHTS, listed(words))
+                self.copy = asm.push(**{str(index): own for index, own in enumerate(words)})
             yield
+            if self.copy:
+                asm.drop(self.copy)
             asm.peek(frame.registers)
             self._next_plane()
             asm("subs", R4, 1)
-            for name, register in (("plane", _PLANE), ("out", _OUT), ("planes_left", R4)):
+            for name, register in (slots | {"planes_left": R4}).items():
                 asm("str", register, frame[name])
         asm.drop(frame)
 
     @contextmanager
     def _each_row(self) -> Iterator[None]:
         asm = self.asm
-        with asm.loop("Each row.", "bne"):
+        with asm.loop("Each row.", "bne", aligned=self.copies):
             yield
             asm.add_constant(_PLANE, _PLANE, self.distances.in_row, R4)
             asm.add_constant(_OUT, _OUT, self.distances.out_row, R4)
@@ -118,23 +149,30 @@ class _Tile:
 
     def _add_up(self) -> None:
         """The bias is loaded as the last pixel's sum, and the others' first products add to it."""
-        started: set[int] = set()
-        for row in range(self.tile.rows):
-            for batch in self.tile.batches(self.pixels):
-                self._load(batch, row)
-                if not started:
-                    # It follows a load of weights, from the same memory, and so takes one cycle.
-                    self.asm("ldr", self.sums[-1], at(WEIGHTS))
-                self._multiply(batch, started)
+        tile, started = self.tile, set[int]()
+        if self.copies:
+            whole = sliding.slide_from_stack(tile.taps, tile.stride, self.pixels, tile.rows)
+            batches = [(0, batch) for batch in whole]
+        else:
+            batches = [(row, own) for row in range(tile.rows) for own in tile.batches(self.pixels)]
+        for row, batch in batches:
+            self._load(batch, row)
+            if not started:
+                # It follows a load of weights, from the same memory, and so takes one cycle.
+                self._load_filter(self.sums[-1], 0)
+            self._multiply(batch, started)
 
-    def _load(self, batch: Batch, row: int) -> None:
+    def _load_filter(self, register: Register, word: int) -> None:
+        self.asm("ldr", register, self.copy[str(word)] if self.copy else at(WEIGHTS, 4 * word))
+
+    def _load(self, batch: Batch, first_row: int) -> None:
         for index, word in batch.loads:
+            register, row = self.words[index], first_row + word.row
             if word.is_weight:
-                base, start = WEIGHTS, 4 * (1 + row * self.tile.row_words)
+                self._load_filter(register, 1 + row * self.tile.row_words + word.position)
             else:
-                base, start = _PLANE, row * self.distances.tap_row
-            register = self.words[index]
-            self.asm.access("ldr", register, base, start + 4 * word.position, register)
+                offset = row * self.distances.tap_row + 4 * word.position
+                self.asm.access("ldr", register, _PLANE, offset, register)
 
     def _multiply(self, batch: Batch, started: set[int]) -> None:
         """`started` has the pixels whose sums already have the bias, and gains this batch's."""
@@ -152,14 +190,16 @@ class _Tile:
     def _store(self) -> None:
         requantiser = Requantiser(self.asm, self.tile.epilogue, self.words[:4])
         requantiser.begin()
-        requantiser.load_channel(self.scale_offset)
+        first = self.filter_words - self.tile.epilogue.words
+        for word, register in enumerate(requantiser.loaded, first):
+            self._load_filter(register, word)
         for total in self.sums:
             requantiser.apply(total)
         for pixel, total in enumerate(self.sums):
             self.asm.access(requantiser.store, total, _OUT, pixel * self.distances.out_pixel, R4)
 
     def _next_plane(self) -> None:
-        asm, channel_bytes = self.asm, self.scale_offset + 4 * self.tile.epilogue.words
+        asm, channel_bytes = self.asm, 4 * self.filter_words
         asm.add_constant(_PLANE, _PLANE, self.distances.plane, R5)
         asm.add_constant(WEIGHTS, WEIGHTS, channel_bytes, R5)
         asm.add_constant(_OUT, _OUT, self.distances.out_channel, R5)

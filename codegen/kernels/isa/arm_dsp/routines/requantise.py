@@ -41,6 +41,12 @@ class Requantiser:
         """The instruction that stores an output."""
         return {1: "strb", 2: "strh", 4: "str"}[self.epilogue.dtype.size]
 
+    @property
+    def loaded(self) -> Sequence[Register]:
+        """The registers that take a channel's words of scale data."""
+        words = self.epilogue.words
+        return self.scale if words == len(self.scale) else self.scale[1 : 1 + words]
+
     def begin(self) -> None:
         """Loads a scale that all channels share, which is in the code and not among the weights."""
         self.asm.comment("Requantise and store.")
@@ -56,10 +62,9 @@ class Requantiser:
         `mixed` pairs each of this channel's sums with the next channel's mixed sum. That channel's
         bias then comes before the scale, and its sums are separated while these are still exact.
         """
-        words = self.epilogue.words
         bias = self.scale[:1] if mixed else ()
-        is_full = words == len(self.scale)
-        load_weights(self.asm, bias if is_full else (*bias, *self.scale[1 : 1 + words]), offset)
+        is_full = self.epilogue.words == len(self.scale)
+        load_weights(self.asm, bias if is_full else (*bias, *self.loaded), offset)
         for own, other in mixed:
             self.asm("sub", other, other, own)
             self.asm("add", other, bias[0], other, asr(8))
