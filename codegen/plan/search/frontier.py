@@ -4,7 +4,7 @@ The search finds the cheapest route within a budget. Here that budget is varied 
 and the routes are packed, since only packing gives their true size.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -24,6 +24,8 @@ from codegen.target.options import Arena, Options
 _AFFORDABLE = 1.015
 # Where packing leaves gaps, the routes for up to this many nearby budgets are packed too.
 _RETRIES = 6
+# Gaps of more than this share of the peak are worth the time to search again with that peak.
+_TOLERABLE_WASTE = 0.05
 # Intervals between the smallest and the fastest plan, in the list that `inspect` shows.
 _TRADE_OFFS = 6
 
@@ -104,9 +106,26 @@ class Frontier:
             other = self._search.cheapest(budget) if budget <= best.size else None
             if other and other.cost.cycles <= cycles:
                 best = min(best, self._packed(other), key=size_then_speed)
+        for other in self._detours(route, best.size - route.peak):
+            if other.cost.cycles <= cycles:
+                best = min(best, self._packed(other), key=size_then_speed)
+            if best.size <= route.peak:
+                break
         if self._fastest_route.peak > best.size:
             return best
         return min(best, self.fastest, key=size_then_speed)
+
+    def _detours(self, route: Route, waste: int) -> Iterator[Route]:
+        """Routes with the same peak that each avoid one of its fullest edges, if much is wasted.
+
+        A nearly full edge leaves its tensors few places, and those may not suit the edge before.
+        """
+        if waste <= _TOLERABLE_WASTE * route.peak:
+            return
+        fullest = sorted(route.peaks, key=lambda own: -own[0])[:_RETRIES]
+        for peak, stretch in fullest:
+            if peak + waste > route.peak and (other := self._search.cheapest(route.peak, stretch)):
+                yield other
 
     def within(self, excess: Callable[[Solution], int]) -> Solution:
         """The fastest solution whose `excess` of bytes is not above 0, or else the smallest."""

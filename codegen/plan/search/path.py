@@ -41,6 +41,10 @@ _UNBOUNDED = 2**50
 _State = frozenset[tuple[int, int]]
 
 
+# An edge's first layer, the one after its last, and its height.
+Stretch = tuple[int, int, int | None]
+
+
 class Route(NamedTuple):
     """A path through the edges: how each layer runs, and in which bank each tensor stays."""
 
@@ -49,6 +53,8 @@ class Route(NamedTuple):
     cost: Cost = Cost()
     # Bytes of main memory, if its buffers can be packed with no gaps.
     peak: int = 0
+    # Each part's own peak, and its edge.
+    peaks: tuple[tuple[int, Stretch], ...] = ()
 
 
 class _Transition(NamedTuple):
@@ -77,17 +83,20 @@ class PathSearch:
         self._layer, self._cascade = cache(self._as_layer), cache(self._as_cascade)
         self._held = cache(self._held_bytes)
 
-    def cheapest(self, budget: int = _UNBOUNDED) -> Route | None:
+    def cheapest(self, budget: int = _UNBOUNDED, barred: Stretch | None = None) -> Route | None:
         """The cheapest route within this many bytes of main memory, if there is one.
 
-        An input that comes by rows is held whole only if there is no other way.
+        An input that comes by rows is held whole only if there is no other way. The route does
+        not take the edge `barred`.
         """
         if budget < self.edges.ends_bytes:
             return None
         reader = self._usage.row_reader
-        if reader is not None and (found := self._search(budget, {*self._cascading, reader}, True)):
+        if reader is not None and (
+            found := self._search(budget, {*self._cascading, reader}, barred, True)
+        ):
             return found
-        return self._search(budget, self._cascading)
+        return self._search(budget, self._cascading, barred)
 
     @cached_property
     def _cascading(self) -> set[int]:
@@ -99,7 +108,11 @@ class PathSearch:
         return {t for t, own in enumerate(usage.operands) if not settled.issuperset(own.values())}
 
     def _search(
-        self, budget: int, cascading: Collection[int], by_rows: bool = False
+        self,
+        budget: int,
+        cascading: Collection[int],
+        barred: Stretch | None = None,
+        by_rows: bool = False,
     ) -> Route | None:
         in_banks, count = sum(self.banks.sizes), len(self.edges.whole)
         pending: dict[int, list[tuple[Route, _Transition]]] = defaultdict(list)
@@ -113,7 +126,9 @@ class PathSearch:
                 for transition in self._transitions(
                     time, state, rank <= _CASCADE_BEAM and time in cascading
                 ):
-                    if by_rows and self._holds_input(transition.edge):
+                    if transition.edge[:3] == barred or (
+                        by_rows and self._holds_input(transition.edge)
+                    ):
                         continue
                     least = transition.edge.least_bytes + transition.edge.least_scratch
                     if least - in_banks <= budget and self.forbidden.isdisjoint(transition.homes):
@@ -152,7 +167,8 @@ class PathSearch:
                 cost = before.cost.plus(own.cost)
                 if not best or self._rank(cost) < self._rank(best.cost):
                     parts, peak = before.parts + own.parts, max(before.peak, own.peak)
-                    routes[transition.after] = Route(parts, before.homes | own.homes, cost, peak)
+                    homes, peaks = before.homes | own.homes, before.peaks + own.peaks
+                    routes[transition.after] = Route(parts, homes, cost, peak, peaks)
         return routes
 
     def _bounds(self, before: Route, transition: _Transition, budget: int) -> Iterator[int]:
@@ -331,4 +347,5 @@ class PathSearch:
         """`cycles` are the kernels' own, and `added` is what slices and memories add to them."""
         in_banks = sum(self.banks.sizes) - sum(self._free(dict(transition.homes)))
         own = Cost(round(cycles), MAIN_WEIGHT * peak + in_banks)
-        return Route((part,), transition.homes, transition.fixed.plus(added).plus(own), peak)
+        cost = transition.fixed.plus(added).plus(own)
+        return Route((part,), transition.homes, cost, peak, ((peak, transition.edge[:3]),))

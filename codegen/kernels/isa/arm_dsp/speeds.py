@@ -82,7 +82,7 @@ def _paired(
     chunks = 1 + 2 * turn
     is_raised = mixed and isinstance(epilogue[1], Slope)
     tile = tiles.DspConvolution(
-        chunks, chunks, 12, 0, 4, 12 * chunks, mixed, epilogue, turn, operands, is_raised
+        chunks, chunks, 12, 0, 4, 12 * chunks, mixed, epilogue, turn, operands, is_raised=is_raised
     )
     sample = convolution.conv_tile(core, tile=tile, pixels=pixels, width=2, strides=(0, _STRIDE))
     return product_rates(sample, core, outputs=2 * pixels)

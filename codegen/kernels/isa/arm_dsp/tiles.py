@@ -31,6 +31,7 @@ _BLOCK = 4
 # These keep a tile, with what calls it, within a code cache of 1 KiB.
 _MOST_CHUNKS = 20
 _MOST_ROLLED_CHUNKS = 4
+_MOST_RARE_CHUNKS = 8
 _MOST_SLIDING_CYCLES = 190
 
 
@@ -60,6 +61,8 @@ class DspConvolution:
     # Chunks in one turn of the loop.
     turn: int
     operands: Operands
+    # The same for a tile of fewer than 3 pixels, if that is shorter because it seldom runs.
+    rare_turn: int = 0
     # Whether each mixed pair is packed as `raised` has it.
     is_raised: bool = False
     # Whether every call for 3 pixels has a count of 1.
@@ -150,9 +153,13 @@ def _paired(op: Op, filters: Array, place: tuple[int, ...], period: int, most: i
         key = stored_key(operands)
         blocks = [pack_block(channels, filters, pair, mixed, 1, key) for pair in pairs]
     run, chunk_bytes, run_bytes, pixel_bytes, tile_bytes = place
+    # Pixels are left over once in a panel, but once in every row of windows that lie in runs.
+    is_rare = run == chunks and most > _MOST_RARE_CHUNKS and op.output.count >= 24 * len(filters)
     tile = DspConvolution(
         *(chunks, run, chunk_bytes, run_bytes, pixel_bytes, tile_bytes),
-        *(mixed, channels.epilogue, _turn(chunks, period, most), operands.in_code, is_raised),
+        *(mixed, channels.epilogue, _turn(chunks, period, most), operands.in_code),
+        rare_turn=_turn(chunks, period, _MOST_RARE_CHUNKS) if is_rare else 0,
+        is_raised=is_raised,
     )
     return Packing(tile, _stream(blocks, channels), 2, 3)
 

@@ -123,7 +123,13 @@ class _Schedule:
 
 
 def plane_tile(
-    core: Core, tile: Mac16Sliding, pixels: int, width: int, repeats: bool, geometry: PlaneStrides
+    core: Core,
+    tile: Mac16Sliding,
+    pixels: int,
+    width: int,
+    repeats: bool,
+    geometry: PlaneStrides,
+    **_: object,
 ) -> Routine:
     asm, free, dtype = Xtensa(), iter(A[12:]), tile.scaling.epilogue.dtype
     asm.role("the row of the plane", _ROW)

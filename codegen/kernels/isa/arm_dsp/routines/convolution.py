@@ -1,6 +1,7 @@
 """The convolution tile: up to 3 pixels by 2 channels, with two inputs to each SMLAD."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from codegen.kernels.assembly.builder import Frame, Slot
 from codegen.kernels.assembly.listing import Listing, Routine, counted
@@ -68,6 +69,8 @@ class _Tile:
     def __init__(
         self, core: Core, tile: DspConvolution, pixels: int, width: int, out_stride: int
     ) -> None:
+        if pixels < 3 and tile.rare_turn:
+            tile = replace(tile, turn=tile.rare_turn)
         self.asm, self.tile, self.pixels, self.width = Thumb(core), tile, pixels, width
         operands = self.operands = tile.operands
         self.has_key = needs_key(operands)
