@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import serial
 
-from codegen.harness.board.protocol import FLAG, HEADER, Answer, Command, framed, unframed
+from codegen.harness.board.protocol import FLAG, HEADER, Answer, Command, decoded, encoded
 from codegen.support.errors import InternalError, Refusal
 from codegen.target.options import Port
 
@@ -20,15 +20,17 @@ from codegen.target.options import Port
 # this leaves time to boot.
 _SILENCE = 8.0
 # Seconds: the longest that one read of the port blocks, the bounds on the wait before a repeat, and
-# the gap between the bursts of a request that is sent slowly.
+# the gap between the parts of a request that is sent slowly.
 _POLL, _SHORTEST_WAIT, _LONGEST_WAIT, _GAP = 0.005, 0.02, 1.0, 0.002
 # From this attempt on, a request is sent a byte at a time.
 _SLOW_ATTEMPT = 4
 _BITS_IN_A_BYTE = 10
 # A reply starts with the request's number, the attempt's and the answer.
 _REPLY_START = 3
-# More than any reply takes on the line, so text that never ends a frame cannot fill the memory.
-_LONGEST_FRAME = 4096
+# With its checksum and the flag that ends it.
+_SHORTEST_REPLY = 8
+# More than any reply takes on the line, so text that never ends a packet cannot fill the memory.
+_LONGEST_PACKET = 4096
 _SHOWN_BYTES = 60
 
 # A command, a place, an offset, a count and data.
@@ -55,8 +57,10 @@ class _Pace:
     caused it, and a run of successes raises it again."""
 
     # The bytes of data in a request, and the most that are sent without a gap.
-    _LEVELS = ((8, 1), (16, 8), *((2**power, _LONGEST_FRAME) for power in range(3, 11)))
-    _FIRST_LEVEL, _MOST_SUCCESSES = 4, 128
+    _LEVELS = ((16, 1), (16, 8), *((2**power, _LONGEST_PACKET) for power in range(4, 11)))
+    _LOWEST_WITHOUT_GAPS, _FIRST_LEVEL, _MOST_SUCCESSES = 2, 3, 16
+    # Gaps are slow and do not help against noise, which seldom spoils this many attempts in a row.
+    _FAILURES_FOR_GAPS = 3
 
     def __init__(self) -> None:
         self._level, self._successes, self._needed = self._FIRST_LEVEL, 0, 2
@@ -67,7 +71,7 @@ class _Pace:
         return self._LEVELS[self._level][0]
 
     @property
-    def burst(self) -> int:
+    def at_once(self) -> int:
         return self._LEVELS[self._level][1]
 
     def succeeded(self) -> None:
@@ -75,14 +79,16 @@ class _Pace:
         if self._successes >= self._needed and self._level + 1 < len(self._LEVELS):
             self._level, self._successes, self._is_on_trial = self._level + 1, 0, True
 
-    def failed(self) -> None:
+    def failed(self, in_a_row: int) -> None:
         if self._is_on_trial:
             self._needed = min(2 * self._needed, self._MOST_SUCCESSES)
+        elif self._level <= self._LOWEST_WITHOUT_GAPS and in_a_row < self._FAILURES_FOR_GAPS:
+            return
         self._level, self._successes, self._is_on_trial = max(self._level - 1, 0), 0, False
 
 
-class Line:
-    def __init__(self, device: serial.SerialBase, port: Port) -> None:
+class SerialLine:
+    def __init__(self, device: serial.Serial, port: Port) -> None:
         self._device, self._port = device, port
         # At random, so that a late reply to an earlier command is not taken for one to this.
         self._number = os.urandom(1)[0]
@@ -114,17 +120,17 @@ class Line:
         return bytes(data)
 
     def write(self, place: int, data: bytes) -> None:
-        offset, piece = 0, b""
+        offset = size = 0
 
         def request() -> _Request:
-            nonlocal piece
-            piece = data[offset : offset + self._writes.size]
-            return Command.WRITE, place, offset, len(piece), piece
+            nonlocal size
+            # The board stores only the first attempt that comes whole, so none may be longer.
+            size = min(size, self._writes.size)
+            return Command.WRITE, place, offset, size, data[offset : offset + size]
 
-        while offset < len(data):
+        while size := len(data) - offset:
             self._exchange(request, self._writes)
-            # No repeat is longer than the attempt before it, so this much is there in any case.
-            offset += len(piece)
+            offset += size
 
     def _exchange(
         self,
@@ -141,14 +147,15 @@ class Line:
         while True:
             command, place, offset, count, data = request()
             header = HEADER.pack(self._number, len(sent) % 256, command, place, offset, count)
-            frame = framed(header, data) if data else framed(header)
-            burst = 1 if len(sent) >= _SLOW_ATTEMPT else (pace or self._writes).burst
-            carried = len(frame) + (count if command is Command.READ else 0)
-            on_the_line = (carried + HEADER.size) * _BITS_IN_A_BYTE / self._port.baud
+            packet = encoded(header, data) if data else encoded(header)
+            at_once = 1 if len(sent) >= _SLOW_ATTEMPT else (pace or self._writes).at_once
+            reply_bytes = _SHORTEST_REPLY + (count if command is Command.READ else 0)
+            on_the_line = (len(packet) + reply_bytes) * _BITS_IN_A_BYTE / self._port.baud
             try:
-                self._send(frame, burst)
+                self._send(packet, at_once)
                 sent.append(time.monotonic())
-                reply = self._reply(sent, min(sent[-1] + on_the_line + wait + expected, deadline))
+                until = min(sent[-1] + on_the_line + wait + expected, deadline)
+                reply = self._reply(sent, reply_bytes, until)
             except OSError as error:
                 raise Refusal(
                     f"The connection to the board on {self._port.name} was lost: {error}. Check "
@@ -160,7 +167,7 @@ class Line:
                 raise BoardSilent(self._silence(limit))
             wait, expected = min(1.5 * wait, _LONGEST_WAIT), 0.0
             if pace:
-                pace.failed()
+                pace.failed(len(sent))
         if pace and len(sent) == 1:
             pace.succeeded()
         if command is not Command.RUN:
@@ -171,25 +178,27 @@ class Line:
             raise InternalError(f"the monitor refused {command.name} of place {place}")
         return reply
 
-    def _send(self, frame: bytes, burst: int) -> None:
-        for start in range(0, len(frame), burst):
+    def _send(self, packet: bytes, at_once: int) -> None:
+        for start in range(0, len(packet), at_once):
             if start:
-                time.sleep(_GAP + burst * _BITS_IN_A_BYTE / self._port.baud)
+                time.sleep(_GAP + at_once * _BITS_IN_A_BYTE / self._port.baud)
             try:
-                self._device.write(frame[start : start + burst])
+                self._device.write(packet[start : start + at_once])
             except serial.SerialTimeoutException:
                 # A board that takes no bytes may be busy. If it is dead, its silence is reported.
                 return
 
-    def _reply(self, sent: list[float], until: float) -> Reply | None:
+    def _reply(self, sent: list[float], least_bytes: int, until: float) -> Reply | None:
         """To any attempt at the current request. `sent` has the time of each."""
         while True:
             is_late = time.monotonic() >= until
-            arrived = self._device.read(max(1, self._device.in_waiting))
+            # A socket does not say how many bytes wait, and reading them one by one is slow.
+            missing = least_bytes - len(self._unparsed)
+            arrived = self._device.read(max(1, missing, self._device.in_waiting))
             self._heard = (self._heard + arrived)[-_SHOWN_BYTES:]
-            *frames, rest = (self._unparsed + arrived).split(bytes([FLAG]))
-            self._unparsed = rest[-_LONGEST_FRAME:]
-            for content in filter(None, map(unframed, frames)):
+            *packets, rest = (self._unparsed + arrived).split(bytes([FLAG]))
+            self._unparsed = rest[-_LONGEST_PACKET:]
+            for content in filter(None, map(decoded, packets)):
                 if len(content) >= _REPLY_START and content[0] == self._number:
                     _, attempt, answer = content[:_REPLY_START]
                     if answer in set(Answer) and attempt < len(sent):
@@ -215,7 +224,7 @@ class Line:
 
 
 @contextmanager
-def opened(port: Port) -> Iterator[Line]:
+def opened(port: Port) -> Iterator[SerialLine]:
     # pyserial's client for RFC 2217 has a time-out of its own for writing, and takes no other.
     write_timeout = None if port.name.lower().startswith("rfc2217:") else _LONGEST_WAIT
     try:
@@ -230,7 +239,7 @@ def opened(port: Port) -> Iterator[Line]:
             "serial.tools.list_ports` lists the ports."
         ) from error
     try:
-        yield Line(device, port)
+        yield SerialLine(device, port)
     finally:
         with suppress(OSError):
             device.close()

@@ -123,7 +123,13 @@ class _Schedule:
 
 
 def plane_tile(
-    core: Core, tile: Mac16Sliding, pixels: int, width: int, repeats: bool, geometry: PlaneStrides
+    core: Core,
+    tile: Mac16Sliding,
+    pixels: int,
+    width: int,
+    repeats: bool,
+    geometry: PlaneStrides,
+    **_: object,
 ) -> Routine:
     asm, free, dtype = Xtensa(), iter(A[12:]), tile.scaling.epilogue.dtype
     asm.role("the row of the plane", _ROW)
@@ -189,7 +195,8 @@ def plane_tile(
         for name, register in (("plane", _ROW), ("out", _OUT), ("planes", _SPARE)):
             asm("s32i", register, frame[name])
 
-    summary = f"Slides a filter along each of {counted(width, 'plane')}, {counted(pixels, 'pixel')} at a time."
+    planes, each = counted(width, "plane"), counted(pixels, "pixel")
+    summary = f"Slides a filter along each of {planes}, {each} at a time."
     parameters = (
         f"const uint32_t *planes, const uint32_t *weights, {pointer_to(dtype, 'out')}, int rows"
     )
