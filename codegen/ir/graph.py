@@ -118,6 +118,10 @@ class Tensor:
     def zero_point(self) -> int:
         return self.quantization.zero_points[0] if self.quantization else 0
 
+    def real_zeros(self) -> Array:
+        """A value of it that stands for 0 everywhere."""
+        return np.full(self.shape, self.zero_point if self.is_quantised else 0, self.dtype.numpy)
+
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 @dataclass(frozen=True)

@@ -241,6 +241,11 @@ class Schedule:
         return [step for node in self.body for step in steps_of(node)]
 
     @property
+    def has_state(self) -> bool:
+        """Variables, a stream's history and a layer's own state are buffers with first values."""
+        return any(buffer.initial for buffer in self.buffers)
+
+    @property
     def buffers(self) -> list[Buffer]:
         """Every buffer, in order of first use."""
         used = (access.buffer for access in accesses(self.body))

@@ -105,14 +105,16 @@ class BaselineComparison:
 def _without_padding(graph: Graph, outputs: _Outputs) -> _Outputs:
     """With real zeros past each count of rows, so that a row which one model lacks is an error."""
     return [
-        np.pad(
+        rows
+        if own.count_position is None
+        else np.pad(
             rows,
-            [(0, n - own) for n, own in zip(t.shape, rows.shape, strict=True)],
+            [(0, most - size) for most, size in zip(t.shape, rows.shape, strict=True)],
             constant_values=t.zero_point,
         )
-        if rows.shape != t.shape
-        else rows
-        for t, rows in zip(graph.outputs, graph.trimmed(outputs), strict=False)
+        for t, own, rows in zip(
+            graph.outputs, graph.user_outputs, graph.trimmed(outputs), strict=False
+        )
     ]
 
 

@@ -48,8 +48,7 @@ class Board:
         self._build, self._port, self._line = build, port, line
         self._identity = identity(build)
         self.places = protocol.Places.of(build)
-        # Variables, a stream's history and a layer's own state are all buffers with first values.
-        self._has_state = any(buffer.initial for buffer in build.plan.schedule.buffers)
+        self._has_state = build.plan.schedule.has_state
         self._last_seconds = self._longest_seconds = 0.0
         self.has_hooks = False
         self._start()

@@ -9,7 +9,6 @@ from codegen.harness.inputs.fitting import Reading, fitted, squeezed
 from codegen.harness.inputs.recordings import check_run_count, runs_of_input
 from codegen.harness.run.workspace import AfterReset
 from codegen.ir import Array, Tensor, format_shape
-from codegen.passes.rows.timeline import real_zeros
 from codegen.plan.analysis import Analysis
 from codegen.support.errors import Refusal
 
@@ -19,7 +18,7 @@ def hops_of(analysis: Analysis, recording: Array) -> list[Array]:
     assert analysis.stream
     newest, axis = analysis.graph.inputs[0], analysis.stream.axis
     missing = -recording.shape[axis] % newest.shape[axis]
-    padded = np.concatenate([real_zeros(newest).take(range(missing), axis), recording], axis)
+    padded = np.concatenate([newest.real_zeros().take(range(missing), axis), recording], axis)
     return np.split(padded, padded.shape[axis] // newest.shape[axis], axis)
 
 
@@ -41,7 +40,7 @@ class Windows:
         if not (stream := self._analysis.stream):
             return case
         if self._window is None or isinstance(case, AfterReset):
-            self._window = real_zeros(self._analysis.source.inputs[0])
+            self._window = self._analysis.source.inputs[0].real_zeros()
         _, older = np.split(self._window, [case[0].shape[stream.axis]], stream.axis)
         self._window = np.concatenate([older, case[0]], stream.axis)
         return [self._window, *case[1:]]

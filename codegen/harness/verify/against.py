@@ -151,7 +151,7 @@ def _successful_runs(build: Build, cases: Mapping[str, Case]) -> dict[str, Seque
             records = execute([cases[name] for name in names]).records
             pairs = zip(names, records, strict=False)
             runs = {name: record.outputs for name, record in pairs if not record.measured.status}
-            if len(runs) in (0, len(names)) or not (build.graph.variables or build.options.stream):
+            if len(runs) in (0, len(names)) or not build.plan.schedule.has_state:
                 return dict(runs)
             names = list(runs)
 

@@ -186,7 +186,7 @@ class _Judge:
         self._readers = [step.op for step in steps.values() if reads_rows(step)]
         self._whole, self._windows = build.analysis.source, Windows(build.analysis)
         self._reset()
-        self._has_state = any(buffer.initial for buffer in build.plan.schedule.buffers)
+        self._has_state = build.plan.schedule.has_state
         self._layers = {output: LayerResult(step) for output, step in steps.items()}
         self.result = Verification(cases, list(self._layers.values()), [], sees_layers=sees_layers)
 

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from codegen.ir import Array, DType, Graph, Op, Rounding, Shape, Tensor, Variable
 from codegen.ir.printer import format_type
 from codegen.ops import BUILT_IN, evaluate
@@ -51,7 +49,7 @@ def state_pairs(graph: Graph, names: Mapping[str, str], rounding: Rounding) -> l
                 f"{format_type(after)}. Name ends of one shape, whose types are the same or are "
                 "float32 and quantised ones. --input-shape sets sizes that the file leaves open."
             )
-        pairs[fed] = StatePair(fed, feeding, _real_zeros(before), conversion)
+        pairs[fed] = StatePair(fed, feeding, before.real_zeros(), conversion)
     if pairs and len({pair.output for pair in pairs.values()}) == len(graph.user_outputs):
         raise Refusal(
             "--state would leave the model with no output. Export it with a second output that "
@@ -88,7 +86,7 @@ def carry_state(graph: Graph, context: Context) -> Graph:
         assignment = numbering.layer("ASSIGN_VARIABLE", [value], numbering.tensor(before))
         added.append(labeller.labelled(assignment, f"keep_{label}"))
         is_cleared = not before.is_quantised
-        variable = Variable(before, assignment.output, _real_zeros(before), is_cleared=is_cleared)
+        variable = Variable(before, assignment.output, before.real_zeros(), is_cleared=is_cleared)
         graph = replace(graph, ops=(*graph.ops, *added), variables=(*graph.variables, variable))
     fed, feeding = {pair.input for pair in pairs}, {pair.output for pair in pairs}
     return replace(
@@ -97,11 +95,6 @@ def carry_state(graph: Graph, context: Context) -> Graph:
         outputs=tuple(end for at, end in enumerate(graph.outputs) if at not in feeding),
         output_keys=tuple(key for at, key in enumerate(graph.output_keys) if at not in feeding),
     )
-
-
-def _real_zeros(tensor: Tensor) -> Array:
-    zero = tensor.zero_point if tensor.is_quantised else 0
-    return np.full(tensor.shape, zero, tensor.dtype.numpy)
 
 
 def _encoding(tensor: Tensor) -> tuple[DType, tuple[float, int] | None]:

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from fractions import Fraction
 from functools import cached_property, partial
 
-import numpy as np
-
 from codegen.ir import Array, Graph, Op, Tensor
 from codegen.ops.interpreter import Interpreter
 from codegen.passes.rows.links import Link, Motion, Source, Track
@@ -68,7 +66,7 @@ class Timeline:
         moving = tuple(op.output for op in graph.ops if op.output.id in self.motions)
         needed = without_dead_layers(Graph(graph.inputs, moving, graph.ops))
         interpreter = Interpreter(graph)
-        values = interpreter.start([real_zeros(tensor) for tensor in graph.inputs])
+        values = interpreter.start([tensor.real_zeros() for tensor in graph.inputs])
         for op in needed.ops:
             values[op.output.id] = interpreter.evaluate(op, values)
         return values
@@ -108,8 +106,3 @@ def _possible_links(op: Op, of_output: Track) -> Iterator[Link]:
         if tensor and not tensor.is_constant:
             own = (Track.along(tensor.shape, axis) for axis in range(len(tensor.shape)))
             yield from filter(None, (link_of(op, position, track) for track in (*own, of_output)))
-
-
-def real_zeros(tensor: Tensor) -> Array:
-    zero = tensor.zero_point if tensor.is_quantised else 0
-    return np.full(tensor.shape, zero, tensor.dtype.numpy)
