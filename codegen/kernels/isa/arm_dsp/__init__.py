@@ -6,7 +6,7 @@ from codegen.ir import DType, Op
 from codegen.kernels.instruction_set import Guard, InstructionSet
 from codegen.kernels.isa.arm_dsp import floats, general, recurrent, speeds, tiles
 from codegen.kernels.isa.arm_dsp.routines import ROUTINES
-from codegen.kernels.nests import pools, strips
+from codegen.kernels.nests import affine, pools, strips
 from codegen.kernels.nests.broadcast import binary
 from codegen.kernels.nests.dot import dot
 from codegen.kernels.nests.dynamic import dynamic
@@ -176,6 +176,15 @@ MICROKERNELS = (
         "arm_dsp/binary_run",
         Speed(per_output=16.5),
         types=(*_INTEGERS, FINE_CONSTANT),
+        families=("ADD", "SUB"),
+    ),
+    Microkernel(
+        binary,
+        "affine",
+        "arm_dsp/affine_run",
+        Speed(per_output=7.5, per_call=60),
+        affine.RULES,
+        ("int8", "uint8"),
         families=("ADD", "SUB"),
     ),
     Microkernel(

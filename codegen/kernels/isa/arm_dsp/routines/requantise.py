@@ -33,11 +33,19 @@ class Requantiser:
     # Four registers in rising order, which hold a channel's words of scale data. Four words fill
     # them all, and fewer start at the second.
     scale: Sequence[Register]
+    # The bits by which a `Slope`'s sums and offset are too large: see `raised`.
+    raised_by: int = 0
 
     @property
     def store(self) -> str:
         """The instruction that stores an output."""
         return {1: "strb", 2: "strh", 4: "str"}[self.epilogue.dtype.size]
+
+    @property
+    def loaded(self) -> Sequence[Register]:
+        """The registers that take a channel's words of scale data."""
+        words = self.epilogue.words
+        return self.scale if words == len(self.scale) else self.scale[1 : 1 + words]
 
     def begin(self) -> None:
         """Loads a scale that all channels share, which is in the code and not among the weights."""
@@ -54,10 +62,9 @@ class Requantiser:
         `mixed` pairs each of this channel's sums with the next channel's mixed sum. That channel's
         bias then comes before the scale, and its sums are separated while these are still exact.
         """
-        words = self.epilogue.words
         bias = self.scale[:1] if mixed else ()
-        is_full = words == len(self.scale)
-        load_weights(self.asm, bias if is_full else (*bias, *self.scale[1 : 1 + words]), offset)
+        is_full = self.epilogue.words == len(self.scale)
+        load_weights(self.asm, bias if is_full else (*bias, *self.loaded), offset)
         for own, other in mixed:
             self.asm("sub", other, other, own)
             self.asm("add", other, bias[0], other, asr(8))
@@ -81,8 +88,8 @@ class Requantiser:
             case Rescale():
                 self._rescale(stage, total)
             case Slope():
-                asm("smmlar", total, total, scale[1], scale[2])
-                self._saturate(total, stage.dtype, stage.shift)
+                asm("smmla" if self.raised_by else "smmlar", total, total, scale[1], scale[2])
+                self._saturate(total, stage.dtype, stage.shift + self.raised_by)
             case WideRescale():
                 slope, offset, shift, base = scale
                 asm("smmla", total, total, slope, offset)
@@ -92,7 +99,7 @@ class Requantiser:
             case Bound():
                 for end, beyond in ((stage.low, "lt"), (stage.high, "gt")):
                     if end is not None:
-                        self._clamp(total, int(end), beyond)
+                        clamp_to(asm, total, int(end), beyond)
             case _:
                 assert_never(stage)
 
@@ -118,18 +125,21 @@ class Requantiser:
         mnemonic = "usat" if dtype is DType.UINT8 else "ssat"
         self.asm(mnemonic, total, 8 * dtype.size, total, asr(shift))
 
-    def _clamp(self, total: Register, end: int, beyond: str) -> None:
-        if 0 < abs(end) < 256:
-            self.asm("cmp", total, end)
-            self.asm("it", beyond)
-            self.asm(f"mov{beyond}", total, end)
-        else:
-            # Measured from the end, a value is clamped by masking it with its own sign.
-            self._add(total, -end)
-            self.asm("bic" if beyond == "lt" else "and", total, total, total, asr(31))
-            self._add(total, end)
 
-    def _add(self, total: Register, value: int) -> None:
-        """Adds 16 bits a byte at a time, as no register is free to hold them."""
-        for part in filter(None, (abs(value) & 0xFF00, abs(value) & 0xFF)):
-            self.asm("sub" if value < 0 else "add", total, total, part)
+def clamp_to(asm: Thumb, total: Register, end: int, beyond: str) -> None:
+    """Moves a value to `end` if it lies beyond that, on the side "lt" or "gt"."""
+    if 0 < abs(end) < 256:
+        asm("cmp", total, end)
+        asm("it", beyond)
+        asm(f"mov{beyond}", total, end)
+    else:
+        # Measured from the end, a value is clamped by masking it with its own sign.
+        _add(asm, total, -end)
+        asm("bic" if beyond == "lt" else "and", total, total, total, asr(31))
+        _add(asm, total, end)
+
+
+def _add(asm: Thumb, total: Register, value: int) -> None:
+    """Adds 16 bits a byte at a time, as no register is free to hold them."""
+    for part in filter(None, (abs(value) & 0xFF00, abs(value) & 0xFF)):
+        asm("sub" if value < 0 else "add", total, total, part)
