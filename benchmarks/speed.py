@@ -23,6 +23,15 @@ OTHERS = {
     "str_ww_ref_model": (17.9, 25.2),
     "vww_96_int8": (88.9, 282.6),
 }
+ESPRESSIF = ("esp32s3", "esp32")
+# Instructions of ESP-NN d45b843 on each of those. The page has the method.
+ESP_NN = {
+    "ad01_int8": (232_000, 3_292_000),
+    "kws_ref_model": (3_870_000, 35_040_000),
+    "person_detect": (12_090_000, 83_540_000),
+    "pretrainedResnet_quant": (13_840_000, 121_250_000),
+    "vww_96_int8": (11_370_000, 53_920_000),
+}
 # Models of a sliding window: the hop of each, which is one frame unless it has a stride of two.
 STREAMS = {"str_ww_ref_model": 1, "kws_ref_model": 2, "micro_speech_quantized": 80}
 BARS = {
@@ -108,6 +117,18 @@ def print_streams(rows: list[Row]) -> None:
     )
 
 
+def print_espressif(target: str) -> None:
+    def cells(model: str) -> tuple[object, ...]:
+        ours = lite2c("bench", model, "--target", target)
+        count, theirs = ours["instructions"], ESP_NN[model][ESPRESSIF.index(target)]
+        sizes = ours["flash_bytes"], ours["static_ram_bytes"]
+        return f"`{model}`", count, theirs, f"{theirs / count:.2f}", *sizes
+
+    with ThreadPoolExecutor(2) as pool:
+        headings = f"`{target}`", "Instructions", "ESP-NN", "Ratio", "Flash", "RAM"
+        print_table(headings, pool.map(cells, ESP_NN))
+
+
 def print_variants() -> None:
     variants: tuple[list[str], ...] = (
         [],
@@ -181,6 +202,8 @@ def main() -> None:
     )
     print_variants()
     print_rates()
+    for target in ESPRESSIF:
+        print_espressif(target)
     if "--record" in sys.argv:
         counts = {
             f"{r['target']} {r['model']}": {
