@@ -32,6 +32,14 @@ ESP_NN = {
     "pretrainedResnet_quant": (13_840_000, 121_250_000),
     "vww_96_int8": (11_370_000, 53_920_000),
 }
+# Milliseconds: the record on silicon for the NUCLEO-H7A3ZI.
+M7_RECORDS = {
+    "ad01_int8": 1.08,
+    "kws_ref_model": 11.3,
+    "pretrainedResnet_quant": 40.8,
+    "str_ww_ref_model": 4.25,
+    "vww_96_int8": 23.8,
+}
 # Models of a sliding window: the hop of each, which is one frame unless it has a stride of two.
 STREAMS = {"str_ww_ref_model": 1, "kws_ref_model": 2, "micro_speech_quantized": 80}
 BARS = {
@@ -79,6 +87,23 @@ def print_times(rows: list[Row]) -> None:
         ("Model", "lite2c, ms", "Record", "CMSIS-NN", "Over the record", "Stalled", "Estimate"),
         (cells(row["model"], row["ours"]) for row in rows),
     )
+
+
+def print_m7_times() -> None:
+    def cells(model: str) -> tuple[object, ...]:
+        ours, record = lite2c("bench", model, "--target=nucleo-h7a3zi"), M7_RECORDS[model]
+        return (
+            f"`{model}`",
+            f"{ours['milliseconds']:.2f}",
+            record,
+            f"{ours['milliseconds'] / record:.2f}",
+            f"{ours['stall_cycles'] / ours['cycles']:.0%}",
+            f"{ours['estimated_cycles'] / ours['cycles'] - 1:+.0%}",
+        )
+
+    headings = "Model", "On `nucleo-h7a3zi`, ms", "Record", "Over the record", "Stalled", "Estimate"
+    with ThreadPoolExecutor(2) as pool:
+        print_table(headings, pool.map(cells, M7_RECORDS))
 
 
 def print_core(target: str, rows: list[Row]) -> None:
@@ -187,6 +212,7 @@ def main() -> None:
     networks = [row for row in rows if row["macs"]]
     on_m4 = [row for row in networks if row["target"] == "cortex-m4"]
     print_times(on_m4)
+    print_m7_times()
     print_streams(on_m4)
     for target in CORES:
         print_core(target, [row for row in rows if row["target"] == target])

@@ -39,6 +39,8 @@ LIMITS = {
     "str_ww_ref_model": (11.5, 1),
     "vww_96_int8": (68, 0.6),
 }
+# The best times published for nucleo-h7a3zi, in milliseconds.
+M7_RECORDS = {row[0]: float(row[2]) for row in table("Model | On `nucleo-h7a3zi`, ms")}
 
 
 def measured(model, target, **options):
@@ -88,3 +90,10 @@ def test_time_and_ram_on_the_reference_board(model):
     sizes = [own.static_ram_bytes + own.stack_bytes for own in (default, least)]
     assert sizes == pytest.approx(RAM[model][3:5], rel=0.01)
     assert sizes[0] < share * RAM[model][1]
+
+
+@pytest.mark.parametrize("model", M7_RECORDS)
+def test_time_on_the_cortex_m7(model):
+    compiled, ours = measured(model, "nucleo-h7a3zi")
+    assert ours.time.cycles <= 0.7 * M7_RECORDS[model] * 280_000
+    assert compiled.plan.cycles == pytest.approx(ours.time.cycles, rel=0.1)

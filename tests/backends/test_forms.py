@@ -117,6 +117,16 @@ def test_every_form_in_other_types(case, seed):
     check_forms(network, suffix, seed, rng, target)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("suffix", "seed"), [*zip(KINDS, (2, 0, 1, 0), strict=True), ("1x4", 2)])
+def test_every_form_reordered_for_dual_issue(suffix, seed):
+    rng, make = random.Random(f"{suffix} {seed}"), KINDS.get(suffix, vectors)
+    network = [make(rng) for _ in range(8)]
+    if f"cortex-m4 {suffix}" in TYPED:
+        network += [retyped(make(rng), types, rng.randrange(99)) for types in OTHER_TYPES]
+    check_forms(network, suffix, seed, rng, "cortex-m7")
+
+
 @pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
 @pytest.mark.slow
 def test_other_types_at_any_scale(target):

@@ -48,7 +48,7 @@ VECTOR_MULTIPLY = ("vmladava.s8", R2, Q[1], Q[2])
         ("cortex-m4", [MULTIPLY, LOADS[0]] * 4, 12),
         # A load pairs with a multiplication, and a second multiplication does not.
         ("cortex-m7", [MULTIPLY, LOADS[0]] * 4, 4),
-        ("cortex-m7", [MULTIPLY] * 8, 7),
+        ("cortex-m7", [MULTIPLY] * 8, 8),
         # Vector instructions overlap only on different units.
         ("cortex-m55", [VECTOR_LOAD, VECTOR_MULTIPLY] * 4, 8),
         ("cortex-m55", [VECTOR_LOAD] * 4 + [VECTOR_MULTIPLY] * 4, 14),

@@ -28,7 +28,10 @@ def test_a_loop_of_known_length_is_counted_exactly(target):
     compiled = built(model(layers.softmax(layers.int8(4))), target)
     short, long = (bench(spinning(compiled, rounds)) for rounds in (1, 50_001))
     assert long.instructions - short.instructions == 100_000
-    if compiled.options.target.core.table.is_counted:
+    if target == "cortex-m7":
+        # The subtraction and the branch pair, and the first and the last branch are mispredicted.
+        assert long.time.cycles - short.time.cycles == 50_000 + 2 * 8
+    elif compiled.options.target.core.table.is_counted:
         # A subtraction and a taken branch.
         assert long.time.cycles - short.time.cycles == 150_000
     else:

@@ -83,12 +83,15 @@ class Banks(NamedTuple):
 
     def in_place(self, step: Candidate, operand: str, size: int) -> float:
         """The cycles that it adds to use an operand of `size` bytes outside the banks."""
-        touched = bytes_touched(step, operand, size, self.flash)
+        if self.is_ram_cached and operand != MAC_OPERANDS[1]:
+            return self.waits(step, operand, size)
+        return self.waits(step, operand, bytes_touched(step, operand, size, self.flash))
+
+    def waits(self, step: Candidate, operand: str, traffic: int) -> float:
+        """The cycles that it adds to read or write so many bytes of it outside the banks."""
         if operand == MAC_OPERANDS[1]:
-            touched = not_preloaded(step, touched, self.flash)
-        elif self.is_ram_cached:
-            touched = size
-        return touched * self.price(step, operand)
+            traffic = not_preloaded(step, traffic, self.flash)
+        return traffic * self.price(step, operand)
 
     def shared(self, step: Candidate) -> float:
         """The cycles lost if a MAC's two operands share a bank, and are not read at once."""

@@ -217,7 +217,7 @@ class StagingSearch:
                 cycles += own
                 overlapped += own * (mode.double_buffered and (changes or least))
             elif name not in homes:
-                cycles += max(self._in_place[name], moved * self._prices[name])
+                cycles += max(self._in_place[name], self._banks.waits(self._step, name, moved))
         # Calls hide copies, though never so well that moving more bytes is free.
         return cycles - min(overlapped / 2, self._work)
 

@@ -24,7 +24,8 @@ _MOVABLE = re.compile(
 )
 # Of the instructions that could come next, only this many are tried, so that time stays linear.
 _MOST_TRIED = 8
-# The resource that stands for all of memory. A store writes it, and a load reads it.
+# The resource that stands for all of memory. A store writes it, and a load reads it. A preload
+# counts as writing it too, so that it keeps its distance from the loads that it serves.
 _MEMORY = FLAGS + 1
 
 
@@ -78,7 +79,7 @@ def _dependants(demands: list[Demands]) -> list[dict[int, int]]:
     writer: dict[int, int] = {}
     readers: dict[int, list[int]] = defaultdict(list)
     for index, own in enumerate(demands):
-        written = {*own.writes, *own.advances, *[_MEMORY] * own.stores}
+        written = {*own.writes, *own.advances, *[_MEMORY] * (own.stores or own.preloads)}
         for resource in written:
             for earlier in readers.pop(resource, []):
                 after[earlier][index] = 0
