@@ -69,6 +69,7 @@ __asm__(".pushsection .text.start.literals, \"ax\", @progbits\n"
         "2: .long boot\n"
         /* For PS: windows overflow, and traps take the kernel's vector. */
         "3: .long 0x40000\n"
+        "4: .long trap_vectors\n"
         ".section .text.start, \"ax\", @progbits\n"
         ".balign 4\n"
         ".global board_start\n"
@@ -76,6 +77,8 @@ __asm__(".pushsection .text.start.literals, \"ax\", @progbits\n"
         "movi a2, 0\n wsr a2, windowbase\n rsync\n"
         /* There is one live window, and coprocessor 0, the FPU, is on. */
         "movi a2, 1\n wsr a2, windowstart\n wsr a2, cpenable\n"
+        /* Any call may spill a window, so the vectors come before the first. */
+        "l32r a2, 4b\n wsr a2, vecbase\n"
         "l32r a1, 1b\n l32r a4, 2b\n l32r a2, 3b\n"
         "wsr a2, ps\n rsync\n"
         "callx4 a4\n"

@@ -20,7 +20,7 @@ enum { ILLEGAL_INSTRUCTION = 0, WINDOW_POSITIONS = 8, CALL_OF_4 = 1 << 16 };
 /* Each piece of `trap_widen` is two instructions, of which the second traps. */
 enum { WIDEN_PIECES = 3, WIDEN_BYTES = 6 };
 
-extern const char trap_vectors[], trap_widen[];
+extern const char trap_widen[];
 static void (*on_fault)(void);
 
 /* The handler runs with the program's window, so it must not rotate it, nor trap itself. */
@@ -84,5 +84,4 @@ void catch_traps(void (*fault)(void))
     on_fault = fault;
     trap->handler = handle;
     WRITE(excsave1, trap);
-    WRITE(vecbase, trap_vectors);
 }
