@@ -104,7 +104,7 @@ class ShortTimeTransform(Operator):
 
     def reference(self, op: Op, inputs: Sequence[Array]) -> Array:
         own, values = StftAttributes.of(op), np.ascontiguousarray(inputs[0], np.float64)
-        signal = (values.view(np.complex128) if values.shape[-1] == 2 else values)[..., 0]
+        signal: Array = (values.view(np.complex128) if values.shape[-1] == 2 else values)[..., 0]
         signal = np.pad(signal, ((0, 0), own.margin), "reflect" if own.mirrors else "constant")
         frames: Array = sliding_window_view(signal, own.frame_length, 1)[:, :: own.frame_hop]
         frames = frames * inputs[1] if len(inputs) > 1 else frames
