@@ -75,6 +75,9 @@ class Rescale:
     dtype: DType = DType.INT8
     # With `TO_EVEN` every channel has this shift, so the bit that breaks a tie has a fixed place.
     even_bit: int = 0
+    # Set if a second product rounds, shifts and adds this zero point, as some cores can in one
+    # instruction. A channel's words are then its multiplier and 2^(32 - shift).
+    zero_point: int | None = None
 
 
 @dataclass(frozen=True)
@@ -172,5 +175,7 @@ class Epilogue(tuple[Stage, ...]):
         if self.shared or not self.narrows:
             return 0
         counts = {"amplify": 1, "rescale": 3, "slope": 2, "staircase": 4, "wide rescale": 4}
+        if self.rescale and self.rescale.zero_point is not None:
+            counts["rescale"] = 2
         bends = sum(isinstance(stage, Staircase) and stage.bend > 0 for stage in self)
         return sum(counts.get(stage.kind, 0) for stage in self) + 2 * bends

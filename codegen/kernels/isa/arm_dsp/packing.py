@@ -7,7 +7,8 @@ import numpy as np
 from codegen.ir import Array, DType
 from codegen.kernels.nests.operands import INT8, Operands, in_nibbles
 from codegen.kernels.requantise.channels import Channels
-from codegen.kernels.requantise.epilogue import Rescale, RoundingMode, Slope
+from codegen.kernels.requantise.epilogue import Epilogue, Rescale, RoundingMode, Slope
+from codegen.kernels.requantise.modes import rounding_offset
 
 # Inputs that one chunk of a tile consumes: the bytes of one word.
 CHUNK = 4
@@ -30,6 +31,23 @@ def can_mix(filters: Array, operands: Operands) -> bool:
         and (second > -128).all()
         and (np.abs(second).sum(axis=1) * 128 < 2**23).all()
     )
+
+
+def shifting_by_product(channels: Channels) -> Channels:
+    """With one SMMLAR in place of a `Rescale`'s addition and shift, if the offsets only round."""
+    rescale = channels.epilogue.rescale
+    if not rescale or rescale.shared or channels.is_general or channels.epilogue.has("amplify"):
+        return channels
+    multipliers, offsets, shifts = channels.scales.T.astype(np.int64)
+    if rescale.rounding is RoundingMode.TO_EVEN or shifts.min() < 2:
+        return channels
+    zero_point = int(offsets[0] >> shifts[0])
+    if (offsets != rounding_offset(zero_point, shifts)).any():
+        return channels
+    scales = np.column_stack([multipliers, 1 << 32 - shifts])
+    faster = replace(rescale, zero_point=zero_point)
+    stages = Epilogue(faster if stage is rescale else stage for stage in channels.epilogue)
+    return replace(channels, scales=scales, epilogue=stages)
 
 
 def raised(channels: Channels, pair: list[int]) -> Channels | None:
@@ -64,7 +82,8 @@ def scale_words(channels: Channels, members: list[int] | slice = slice(None)) ->
     """Each channel's scale data, as the tiles load it."""
     words, rescale = channels.scales[members].copy(), channels.epilogue.rescale
     if rescale and not rescale.shared:
-        words[:, -3] = encoded_multiplier(rescale, words[:, -3])
+        place = -3 if rescale.zero_point is None else -2
+        words[:, place] = encoded_multiplier(rescale, words[:, place])
     return words
 
 

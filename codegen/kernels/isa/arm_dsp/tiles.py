@@ -17,6 +17,7 @@ from codegen.kernels.isa.arm_dsp.packing import (
     pack_raised,
     raised,
     scale_words,
+    shifting_by_product,
     stored_key,
 )
 from codegen.kernels.nests.microkernel import Blocks, Movers, Packing
@@ -112,6 +113,11 @@ def _stream(blocks: list[Array], channels: Channels) -> list[Blocks]:
     return [Blocks("weights", [block.astype(np.uint32) for block in blocks], channels.model_bytes)]
 
 
+def _fastest(op: Op) -> Channels:
+    """With the shortest epilogue that is exact."""
+    return shifting_by_product(sloped(op))
+
+
 def _turn(chunks: int, run: int, most: int) -> int:
     """The first chunk stands apart, to add the bias. The code has at most `most` chunks in all."""
     if chunks <= most:
@@ -140,7 +146,7 @@ def longest_turn(operands: Operands, unrolls: bool) -> int:
 def _paired(op: Op, filters: Array, place: tuple[int, ...], period: int, most: int) -> Packing:
     """3 pixels by 2 channels. `filters` are [channel, chunk, 2]."""
     operands, chunks = Operands.of(op), filters.shape[1]
-    channels, filters = operands.stored(sloped(op)), operands.as_bytes(filters)
+    channels, filters = operands.stored(_fastest(op)), operands.as_bytes(filters)
     most = _most_chunks(operands, most)
     period = math.lcm(period, operands.per_byte)
     # An odd last channel is packed twice.
@@ -223,7 +229,7 @@ def sliding_pixels(window: Window) -> int:
 
 def pack_planes(op: Op) -> Packing:
     """For each channel: its bias, its rows' pairs of taps, and its scale."""
-    window, channels = lying(window_of(op)), sloped(op)
+    window, channels = lying(window_of(op)), _fastest(op)
     rows, taps, stride = window.rows.kernel, window.columns.kernel, window.columns.stride
     filters = np.pad(channels.filters.reshape(-1, rows, taps), ((0, 0), (0, 0), (0, 1)))
     firsts = np.array(sliding.weight_pairs(taps, stride))
@@ -241,7 +247,7 @@ def pack_planes(op: Op) -> Packing:
 
 def pack_winograd(op: Op) -> Packing:
     """The filters stay as they are, in the order in which a block's forms are made of them."""
-    window, channels = window_of(op), sloped(op)
+    window, channels = window_of(op), _fastest(op)
     tile = DspWinograd(window.rows.kernel, window.depth, channels.epilogue)
     filters = channels.filters.reshape(
         -1, 2, tile.rows, 3, tile.depth // (2 * tile.turn), tile.turn // 2, CHUNK
@@ -254,7 +260,9 @@ def pack_winograd(op: Op) -> Packing:
 
 
 def pack_dense(op: Op, unrolls: bool) -> Packing:
-    return pack_vectors(channels_of(op), window_of(op), unrolls, Operands.of(op))
+    return pack_vectors(
+        shifting_by_product(channels_of(op)), window_of(op), unrolls, Operands.of(op)
+    )
 
 
 def pack_vectors(
@@ -274,7 +282,7 @@ def pack_vectors(
 
 def pack_depthwise(op: Op) -> Packing:
     """4 channels to a pass, and 2 taps to an SMLAD."""
-    channels = channels_of(op)
+    channels = shifting_by_product(channels_of(op))
     count, taps = channels.filters.shape
     blocks = [_depthwise_block(channels, min(c, count - _BLOCK)) for c in range(0, count, _BLOCK)]
     tile = DspDepthwise(taps, -count % _BLOCK, channels.epilogue)

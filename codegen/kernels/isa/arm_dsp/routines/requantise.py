@@ -48,11 +48,13 @@ class Requantiser:
         return self.scale if words == len(self.scale) else self.scale[1 : 1 + words]
 
     def begin(self) -> None:
-        """Loads a scale that all channels share, which is in the code and not among the weights."""
+        """Loads what all channels share of a scale, which is in the code and not among the weights."""
         self.asm.comment("Requantise and store.")
         if (stage := self.epilogue.rescale) and (shared := stage.shared):
             self.asm.constant(self.scale[1], int(encoded_multiplier(stage, shared.multiplier)))
             self.asm.constant(self.scale[2], shared.offset)
+        elif stage and (zero := stage.zero_point) is not None:
+            self.asm("mvn" if zero < 0 else "mov", self.scale[3], ~zero if zero < 0 else zero)
 
     def load_channel(
         self, offset: int | None = None, mixed: Sequence[tuple[Register, Register]] = ()
@@ -116,9 +118,13 @@ class Requantiser:
         asm(mnemonic, total, total, multiplier, total)
         if stage.rounding is RoundingMode.TWICE:
             asm("add", total, total, total, asr(31))
-        asm("add", total, total, offset)
-        if not stage.shared:
-            asm("asr", total, total, shift)
+        if stage.zero_point is not None:
+            factor, zero_point = self.scale[2:]
+            asm("smmlar", total, total, factor, zero_point)
+        else:
+            asm("add", total, total, offset)
+            if not stage.shared:
+                asm("asr", total, total, shift)
         self._saturate(total, stage.dtype, stage.shared.shift if stage.shared else 0)
 
     def _saturate(self, total: Register, dtype: DType, shift: int) -> None:
