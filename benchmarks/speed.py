@@ -23,6 +23,23 @@ OTHERS = {
     "str_ww_ref_model": (17.9, 25.2),
     "vww_96_int8": (88.9, 282.6),
 }
+ESPRESSIF = ("esp32s3", "esp32")
+# Instructions of ESP-NN d45b843 on each of those. The page has the method.
+ESP_NN = {
+    "ad01_int8": (232_000, 3_292_000),
+    "kws_ref_model": (3_870_000, 35_040_000),
+    "person_detect": (12_090_000, 83_540_000),
+    "pretrainedResnet_quant": (13_840_000, 121_250_000),
+    "vww_96_int8": (11_370_000, 53_920_000),
+}
+# Milliseconds: the record on silicon for the NUCLEO-H7A3ZI.
+M7_RECORDS = {
+    "ad01_int8": 1.08,
+    "kws_ref_model": 11.3,
+    "pretrainedResnet_quant": 40.8,
+    "str_ww_ref_model": 4.25,
+    "vww_96_int8": 23.8,
+}
 # Models of a sliding window: the hop of each, which is one frame unless it has a stride of two.
 STREAMS = {"str_ww_ref_model": 1, "kws_ref_model": 2, "micro_speech_quantized": 80}
 BARS = {
@@ -72,6 +89,23 @@ def print_times(rows: list[Row]) -> None:
     )
 
 
+def print_m7_times() -> None:
+    def cells(model: str) -> tuple[object, ...]:
+        ours, record = lite2c("bench", model, "--target=nucleo-h7a3zi"), M7_RECORDS[model]
+        return (
+            f"`{model}`",
+            f"{ours['milliseconds']:.2f}",
+            record,
+            f"{ours['milliseconds'] / record:.2f}",
+            f"{ours['stall_cycles'] / ours['cycles']:.0%}",
+            f"{ours['estimated_cycles'] / ours['cycles'] - 1:+.0%}",
+        )
+
+    headings = "Model", "On `nucleo-h7a3zi`, ms", "Record", "Over the record", "Stalled", "Estimate"
+    with ThreadPoolExecutor(2) as pool:
+        print_table(headings, pool.map(cells, M7_RECORDS))
+
+
 def print_core(target: str, rows: list[Row]) -> None:
     print_table(
         (f"`{target}`", "Instructions", "TFLM", "Ratio", "Flash", "TFLM"),
@@ -106,6 +140,18 @@ def print_streams(rows: list[Row]) -> None:
         ("Model", "`--stream`", "A hop, ms", "Times faster", "MACs", "RAM", "RAM without"),
         (cells(row["model"], row["ours"]) for row in rows if row["model"] in STREAMS),
     )
+
+
+def print_espressif(target: str) -> None:
+    def cells(model: str) -> tuple[object, ...]:
+        ours = lite2c("bench", model, "--target", target)
+        count, theirs = ours["instructions"], ESP_NN[model][ESPRESSIF.index(target)]
+        sizes = ours["flash_bytes"], ours["static_ram_bytes"]
+        return f"`{model}`", count, theirs, f"{theirs / count:.2f}", *sizes
+
+    with ThreadPoolExecutor(2) as pool:
+        headings = f"`{target}`", "Instructions", "ESP-NN", "Ratio", "Flash", "RAM"
+        print_table(headings, pool.map(cells, ESP_NN))
 
 
 def print_variants() -> None:
@@ -166,6 +212,7 @@ def main() -> None:
     networks = [row for row in rows if row["macs"]]
     on_m4 = [row for row in networks if row["target"] == "cortex-m4"]
     print_times(on_m4)
+    print_m7_times()
     print_streams(on_m4)
     for target in CORES:
         print_core(target, [row for row in rows if row["target"] == target])
@@ -181,6 +228,8 @@ def main() -> None:
     )
     print_variants()
     print_rates()
+    for target in ESPRESSIF:
+        print_espressif(target)
     if "--record" in sys.argv:
         counts = {
             f"{r['target']} {r['model']}": {
