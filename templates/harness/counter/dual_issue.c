@@ -100,6 +100,7 @@ static void settle(struct counter *c, struct instruction *branch, uint32_t addre
 void on_instruction(void *engine, uint64_t address, uint32_t size, struct counter *c)
 {
     (void)size;
+    /* Only an instruction that can branch has a refill. */
     if (c->last && c->last->refill) {
         settle(c, c->last, (uint32_t)address);
     } else {

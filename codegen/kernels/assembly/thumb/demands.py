@@ -130,7 +130,7 @@ def demands_of_text(mnemonic: str, text: str, timings: Timings) -> Demands:
         preloads=name == "pld",
         gives_bypass=loads and name[0] != "v" and group is not TimingGroup.NARROW_LOAD,
         takes_bypass=group not in (TimingGroup.MULTIPLY, *_USES_SHIFTER),
-        bank=(address[0], int(offset[1] or "0", 0) // 4 % 2) if offset else None,
+        bank=(address[0], int(offset[1] or "0", 0) // 4 % 2) if offset and address else None,
     )
 
 
