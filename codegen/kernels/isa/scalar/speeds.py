@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from codegen.ir import Op
+from codegen.ir.geometry import Window
 from codegen.kernels.isa.scalar import pairs, tiles
 from codegen.kernels.isa.scalar.finishing import may_step
-from codegen.kernels.nests.windows import window_of
+from codegen.kernels.nests.windows import unpadded_share, window_of
 from codegen.kernels.protocol import Kernel, Speed
 from codegen.target import Core
 
@@ -45,6 +46,12 @@ def _finishing_of(op: Op, core: Core) -> int:
     return _STAIRCASE if may_step(op, core) else _finishing(core, op.output.is_quantised)
 
 
+def _gathering(window: Window, core: Core) -> int:
+    """To copy one window to a patch."""
+    per_value = 6 if _is_cramped(core) else 2
+    return (window.taps > 1) * (20 * window.rows.kernel + window.taps * window.depth * per_value)
+
+
 def of_product(op: Op, speed: Speed, core: Core) -> Speed:
     window, is_quantised = window_of(op), op.output.is_quantised
     pixels, width, _ = tiles.shape_and_storage(op, core)
@@ -52,9 +59,7 @@ def of_product(op: Op, speed: Speed, core: Core) -> Speed:
     if pixels > 1 and not core.multiply_add:
         # Its loop is not unrolled, and takes two additions and a branch.
         per_mac += 3 / (pixels * width)
-    gathering = (window.taps > 1) * (
-        20 * window.rows.kernel + window.taps * window.depth * (6 if _is_cramped(core) else 2)
-    )
+    gathering = _gathering(window, core)
     size = window.out_channels // window.groups
     return replace(
         speed,
@@ -70,6 +75,9 @@ def of_pairs(op: Op, speed: Speed, core: Core) -> Speed:
     width, load = pairs.geometry(op, core).channels, 2 if _is_cramped(core) else 1
     per_pair = 3.2 + load * (1 / pairs.PIXELS + 1 / width) + (1 if share is None else 4 * share)
     per_window = 30 * load + count * (2 + 4.5 * load)
+    if window.depth % 2:
+        # Pairs then span taps, so a window with padding is first copied to a patch.
+        per_window += (1 - unpadded_share(window)) * _gathering(window, core)
     expanding = window.out_channels * (count * (2.7 + 1.5 * load) + 50 * load / width)
     return replace(
         speed,
