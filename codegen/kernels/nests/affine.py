@@ -17,7 +17,7 @@ from codegen.ops.elementwise.binary import Term, scaling
 _NUDGES = sorted(product((0, 1, -1), repeat=2), key=lambda own: abs(own[0]) + abs(own[1]))
 
 
-class Affine(NamedTuple):
+class AffineMap(NamedTuple):
     """result = clamp((a * slopes[0] + b * slopes[1] + intercept) >> bits)"""
 
     slopes: tuple[int, int]
@@ -32,7 +32,7 @@ def affine_of(
     terms: tuple[Term, Term],
     multiplier: Multiplier,
     rounding: Rounding,
-) -> Affine | None:
+) -> AffineMap | None:
     """The arguments are those of a `BinaryRun`."""
     (dtype, zero_point, clamp), sign = output, -1 if symbol == "-" else 1
     b = np.arange(dtype.limits[0], dtype.limits[1] + 1, dtype=np.int64)
@@ -54,7 +54,7 @@ def affine_of(
         intercept = int(rests[reached].max())
         fits = largest * (abs(slopes[0]) + abs(slopes[1])) + abs(intercept) <= INT32_MAX
         if fits and intercept < int(rests[short].min()) + (1 << bits):
-            return Affine(slopes, intercept, bits)
+            return AffineMap(slopes, intercept, bits)
     return None
 
 

@@ -20,8 +20,10 @@ from codegen.kernels.requantise.epilogue import (
     RoundingMode,
     Slope,
     Stage,
+    Staircase,
     WideRescale,
 )
+from codegen.support.errors import InternalError
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,8 @@ class Requantiser:
                 for end, beyond in ((stage.low, "lt"), (stage.high, "gt")):
                     if end is not None:
                         clamp_to(asm, total, int(end), beyond)
+            case Staircase():
+                raise InternalError("only a core with no long multiply takes a staircase")
             case _:
                 assert_never(stage)
 
