@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from codegen.kernels.choice import Choice
+from tests.backends.test_firmware_flags import with_core
 from tests.support import layers
 from tests.support.builder import Tensor, model
 from tests.support.compiling import analysed, need_tools
@@ -49,14 +50,16 @@ def with_panels_of_one_tile(choice):
     ("target", "flags", "is_lean"),
     [
         ("cortex-m4", [], False),
-        ("cortex-m4", ["-fpic", "-mno-unaligned-access"], True),
+        ("cortex-m4", ["-ffixed-r9", "-mno-unaligned-access"], True),
+        ("cortex-m4", [], True),
         ("cortex-m7", [], False),
         ("cortex-m7", [], True),
     ],
 )
-def test_each_variant_gives_the_references_bits(target, flags, is_lean):
+def test_each_variant_gives_the_references_bits(target, flags, is_lean, tmp_path):
     need_tools(target)
-    analysis = analysed(model(*corners()), target, flags=flags, ram=2**30)
+    board = with_core(target, "reserves_r9", tmp_path) if "-ffixed-r9" in flags else target
+    analysis = analysed(model(*corners()), board, flags=flags, ram=2**30)
     if is_lean:
         analysis = replace(analysis, choices=tuple(map(with_panels_of_one_tile, analysis.choices)))
     compiled = guarded(analysis)

@@ -1,14 +1,16 @@
 """What the integer routines share: how they read packed weights, and how they multiply them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from codegen.ir import DType
-from codegen.kernels.assembly.listing import pointer_to
+from codegen.kernels.assembly.listing import Listing, pointer_to
 from codegen.kernels.assembly.records import Register
 from codegen.kernels.assembly.thumb.builder import Thumb
 from codegen.kernels.assembly.thumb.operands import R1, at, lsl, ror
 from codegen.kernels.nests.operands import Operands
+from codegen.target import Core
 
 # Every tile takes its packed weights as its second argument, and reads them in order.
 WEIGHTS = R1
@@ -23,6 +25,17 @@ def product_parameters(source: str, out: DType) -> str:
     """Those of a tile of a matrix product, whose input C declares as `source`."""
     result = pointer_to(out, "out")
     return f"const {source}, const uint32_t *weights, {result}, int channels, int count"
+
+
+def built_for(core: Core, build: Callable[[Core], Listing]) -> Listing:
+    """For a tile that takes fewer registers if r9 is reserved, so its variant is built anew."""
+    listing = build(core)
+    if not listing.variant:
+        return listing
+    variant = replace(
+        listing.variant, build=lambda: build(core.model_copy(update={"reserves_r9": True}))
+    )
+    return replace(listing, variant=variant)
 
 
 def load_weights(asm: Thumb, registers: Sequence[Register], offset: int | None) -> None:

@@ -12,6 +12,7 @@ from codegen.kernels.isa.arm_dsp.packing import MIXED_BITS
 from codegen.kernels.isa.arm_dsp.routines.common import (
     WEIGHTS,
     ChannelPair,
+    built_for,
     load_key,
     load_weights,
     needs,
@@ -55,7 +56,7 @@ def conv_tile(
         f"`count` times {counted(pixels, 'pixel')}, by {counted(width, 'channel')} at a time, "
         f"over {2 * tile.chunks} widened inputs."
     )
-    listing = _Tile(core, tile, pixels, width, strides[1]).build()
+    listing = built_for(core, lambda own: _Tile(own, tile, pixels, width, strides[1]).build())
     return Routine(summary, product_parameters("void *in", tile.epilogue.dtype), listing, needs())
 
 
@@ -84,7 +85,8 @@ class _Tile:
         self.turns = (tile.chunks - 1) // tile.turn if tile.turn else 0
         self.widens_apart = self.overlaps or (bool(second) and not tile.mixed)
         self.words: Sequence[Register] = (_WORD,)
-        if not self.has_key and not self.overlaps:
+        # If r9 is reserved, r3 does its work.
+        if not (self.has_key or self.overlaps or core.reserves_r9):
             # Only sums that are long enough to need a loop repay the spilling of `out`.
             takes_out = self.turns and not self.widens_apart
             self.words = (_OUT, _END, _WORD) if takes_out else (_END, _WORD)
@@ -165,7 +167,7 @@ class _Tile:
         self._chunks(rest, restored)
 
     def _inner_loop(self, turns_end: Slot) -> None:
-        asm, end = self.asm, _SPARE if self.has_key else _END
+        asm, end = self.asm, _END if self.overlaps or _END in self.words else _SPARE
         if self.overlaps:
             asm("ldr", end, turns_end)
         with asm.loop(f"Each {2 * self.tile.turn} inputs.", "bne", aligned=True):

@@ -22,6 +22,7 @@ from codegen.kernels.isa.arm_dsp.packing import CHUNK
 from codegen.kernels.isa.arm_dsp.routines.common import (
     WEIGHTS,
     ChannelPair,
+    built_for,
     load_key,
     load_weights,
     needs,
@@ -73,7 +74,7 @@ def dense_tile(
         f"from each of `count` vectors of {tile.inputs} inputs."
     )
     parameters = product_parameters(pointer_to(tile.operands.values, "in"), tile.epilogue.dtype)
-    listing = _Tile(core, tile, width, aligned).build(*strides)
+    listing = built_for(core, lambda own: _Tile(own, tile, width, aligned).build(*strides))
     return Routine(summary, parameters, listing, needs(aligned))
 
 
@@ -158,7 +159,8 @@ class _Tile:
 
     def _chunks(self, count: int) -> None:
         """Mixed pairs leave r3 free, so two chunks' inputs are loaded together."""
-        together = 2 if self.tile.mixed and self.width % 2 == 0 else 1
+        is_free = self.tile.mixed and self.width % 2 == 0 and not self.asm.core.reserves_r9
+        together = 2 if is_free else 1
         for index in range(count):
             if index % together:
                 self._chunk(index, _WIDENED)
