@@ -50,7 +50,7 @@ class Requantiser:
         return self.scale if words == len(self.scale) else self.scale[1 : 1 + words]
 
     def begin(self) -> None:
-        """Loads what all channels share of a scale, which is in the code and not among the weights."""
+        """Loads the part of a scale that all channels share, and that is therefore in the code."""
         self.asm.comment("Requantise and store.")
         if (stage := self.epilogue.rescale) and (shared := stage.shared):
             self.asm.constant(self.scale[1], int(encoded_multiplier(stage, shared.multiplier)))
