@@ -17,7 +17,7 @@ from tests.support.layers import int8
 _LIBC = files("codegen.targets") / "boards/xtensa/libc"
 # What the examples need of ESP-IDF, of Arduino's core and of a C library.
 _HEADERS = {
-    "esp_timer.h": "#include <stdint.h>\nstatic inline int64_t esp_timer_get_time(void) { return 0; }\n",
+    "esp_timer.h": "static inline long long esp_timer_get_time(void) { return 0; }\n",
     "stdio.h": "int printf(const char *format, ...);\n",
     "Arduino.h": """extern "C" {
 #include <string.h>

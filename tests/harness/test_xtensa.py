@@ -27,6 +27,12 @@ static union {{ {type} values[{count}]; long long aligner; }} in __attribute__((
 const {type} *m_output_0(void) {{ return out.values; }}
 void m_reset(void) {{}}
 """
+# Stores a checksum of a12, the vectors and what a store wrote. A trap ends its loop.
+_CHECKSUM = (
+    "mov a2, a5; movi a4, 64; loop a4, 1f; l32i a6, a2, 0; addi a2, a2, 4; addx8 a12, a12, a12; "
+    "muluh a7, a6, a12; add a12, a12, a6; add a12, a12, a7; mulsh a8, a6, a12; "
+    "1: xor a12, a12, a8; s32i a12, a3, 0; addi a3, a3, 4"
+)
 
 
 def run_as_model(folder, body, values):
@@ -34,8 +40,8 @@ def run_as_model(folder, body, values):
     need_tools("esp32")
     is_float = values.dtype == np.float32
     tensor = Tensor((1, values.size)) if is_float else layers.int8(1, values.size)
-    pool = layers.Layer("RELU", [tensor], layers.like(tensor))
-    space = Workspace(built(model(pool), "esp32", name="m"), folder, False)
+    layer = layers.Layer("RELU", [tensor], layers.like(tensor))
+    space = Workspace(built(model(layer), "esp32", name="m"), folder, False)
     ends = _ENDS.format(type="float" if is_float else "int8_t", count=values.size)
     (folder / "model/m.c").write_text(ends + body)
     (folder / "model/m_weights.c").write_text("typedef int none;\n")
@@ -65,7 +71,7 @@ def encoded(mnemonic, *operands):
 
 
 def random_instruction(mnemonic, rng):
-    """It points a4 at the middle of the data, and may write a12, which is not yet in the window."""
+    """It reads a4, which is a number or points into the data, and may write a12."""
 
     def operand(field):
         if field.bank == "q":
@@ -88,26 +94,15 @@ def random_instruction(mnemonic, rng):
 def test_the_instructions_that_qemu_lacks_agree_with_the_outside_interpreter(tmp_path):
     rng = np.random.default_rng(0)
     vector = [name for name in OPCODES if name.startswith(("ee.", "rur.", "wur."))]
-    a3, a2 = Register("a", 3), Register("a", 2)
-    lines = ["mull a4, a2, a2", "mulsh a12, a2, a2", "movi a12, 0", "mov a5, a2"]
+    pointer, vectors = Register("a", 2), [Register("q", number) for number in range(8)]
+    # The first result of MULSH lies beyond the window.
+    lines = ["mulsh a12, a2, a2", "movi a12, 0", "mov a5, a2"]
     for mnemonic in rng.permutation(vector * 3).tolist():
-        lines += ["mov a2, a5"]
-        lines += [encoded("ee.vld.128.ip", Register("q", n), a2, 16) for n in range(8)]
+        lines += ["mov a2, a5", *(encoded("ee.vld.128.ip", own, pointer, 16) for own in vectors)]
         lines += random_instruction(mnemonic, rng)
-        # Every vector, what a store wrote, a12 and the pointer go into a sum of products.
-        lines += [encoded("ee.vst.128.ip", Register("q", n), a2, 16) for n in range(8)]
-        lines += [
-            "sub a4, a4, a5" if "ip" in mnemonic else "nop",
-            "add a12, a12, a4" * ("ip" in mnemonic),
-        ]
-        lines += ["mov a2, a5", "movi a4, 64", "loop a4, 1f", "l32i a6, a2, 0", "addi a2, a2, 4"]
-        lines += [
-            "addx8 a12, a12, a12",
-            "muluh a7, a6, a12",
-            "add a12, a12, a6",
-            "add a12, a12, a7",
-        ]
-        lines += ["mulsh a8, a6, a12", "1: xor a12, a12, a8", "s32i a12, a3, 0", "addi a3, a3, 4"]
+        lines += [encoded("ee.vst.128.ip", own, pointer, 16) for own in vectors]
+        lines += ["sub a4, a4, a5", "add a12, a12, a4"] * mnemonic.endswith(".ip")
+        lines += _CHECKSUM.split("; ")
     text = "".join(f'"{line}\\n"\n' for line in ["entry a1, 32", *lines, "retw"])
     body = f"""
 #pragma clang diagnostic ignored "-Woverlength-strings"

@@ -22,7 +22,12 @@ _OUT, _COUNT, _SPARE = A4, A5, A8
 
 
 def binary_run(
-    core: Core, symbol: str, sides: tuple[Side, Side], rest: int, epilogue: Epilogue, **_: object
+    core: Core,
+    symbol: str,
+    sides: tuple[Side, Side],
+    rest: int,
+    epilogue: Epilogue,
+    **_unused: object,
 ) -> Routine:
     asm, free, rescale = Xtensa(), iter(A[9:]), epilogue.rescale
     assert rescale and rescale.shared
