@@ -146,7 +146,7 @@ def print_espressif(target: str) -> None:
     def cells(model: str) -> tuple[object, ...]:
         ours = lite2c("bench", model, "--target", target)
         count, theirs = ours["instructions"], ESP_NN[model][ESPRESSIF.index(target)]
-        sizes = ours["flash_bytes"], ours["static_ram_bytes"]
+        sizes = ours["flash_bytes"], ours["ram_bytes"]
         return f"`{model}`", count, theirs, f"{theirs / count:.2f}", *sizes
 
     with ThreadPoolExecutor(2) as pool:
