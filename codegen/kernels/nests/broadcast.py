@@ -128,12 +128,16 @@ def _multipliers_in_range(op: Op) -> bool:
     return all(mantissa and shift >= -30 for mantissa, shift in multipliers)
 
 
-def binary(micro: Microkernel, prescale: bool = False) -> Iterator[Kernel]:
-    """run(a, b, out, count) takes a pointer for an operand that moves, and otherwise its value."""
+def binary(
+    micro: Microkernel, prescale: bool = False, takes_runs: bool = False
+) -> Iterator[Kernel]:
+    """The microkernel is a `BinaryRun`, whose contract also explains `takes_runs`."""
 
     def lower(op: Op) -> Lowering:
         epilogue = short_epilogue(op) if op.output.is_quantised else Epilogue.of(op)
-        return lower_binary(op, "nests/binary.c.j2", prescale, epilogue=epilogue)
+        return lower_binary(
+            op, "nests/binary.c.j2", prescale, epilogue=epilogue, takes_runs=takes_runs
+        )
 
     rule = Rule("multipliers of 2^-31 or more", _multipliers_in_range)
     kinds, rules = micro.families or _SYMBOLS, {"int8": (rule,), "int16": (rule, SYMMETRIC)}

@@ -277,10 +277,14 @@ Side = tuple[DType, Term | None] | Literal[False]
 
 @dataclass(frozen=True)
 class BinaryRun(Contract):
-    """void run(A a, B b, T *out, int count)
+    """void run(A a, B b, T *out, int count[, int runs])
 
     Computes `count` results of MUL, ADD or SUB. An operand that moves is a pointer, which may equal
     `out`. Any other is a single value, already scaled.
+
+    A microkernel that `takes_runs` must need both operands to move. Where there is only one loop
+    around the runs, it gets their count, and the keyword `repeated`: "a" or "b", for the operand
+    that is the same in every run. The other's runs lie end to end, as those of `out` do.
     """
 
     # The result's type, zero point and bounds.

@@ -12,6 +12,7 @@ from codegen.kernels.isa.pie.lines import Placing, lines_of
 from codegen.kernels.isa.pie.routines import POOL_LANES, ROUTINES
 from codegen.kernels.nests import pools
 from codegen.kernels.nests.broadcast import binary, both_move
+from codegen.kernels.nests.lookup import ONE_TABLE, lookup
 from codegen.kernels.nests.microkernel import Geometry, Microkernel
 from codegen.kernels.nests.windows import as_one_group, depthwise, product, window_of
 from codegen.kernels.protocol import Rule, Speed
@@ -24,6 +25,9 @@ from codegen.target import Core
 _LONGEST_ROW = 24 * VECTOR_BYTES
 # Up to this many input channels, groups may be merged into one, with weights of 0.
 _MOST_MERGED = 32
+# It takes 4.1 cycles a byte. `portable`'s C takes 5 or more here, but is priced at 4 on any core,
+# so this is priced in the same proportion.
+_LOOK_UP = Speed(per_output=3.3)
 _TYPES = ("int8", "int16")
 
 
@@ -123,7 +127,10 @@ def microkernels(_: Core) -> Iterator[Microkernel]:
         Rule("two operands that both vary along the last axis", both_move),
         Rule("results that one affine map gives exactly", _is_affine),
     )
-    yield Microkernel(binary, "pie", "pie/binary_run", Speed(), rules, speed_on=speeds.of_binary)
+    in_runs = partial(binary, takes_runs=True)
+    yield Microkernel(in_runs, "pie", "pie/binary_run", Speed(), rules, speed_on=speeds.of_binary)
+    rules = ONE_TABLE, Rule("results of one byte", lambda op: op.output.dtype.size == 1)
+    yield Microkernel(lookup, "xtensa", "pie/look_up", _LOOK_UP, rules)
 
 
 PIE = InstructionSet(

@@ -3,7 +3,8 @@
 It multiplies only 16 bits by 16, so a line's numbers are stored as *limbs*: signed digits in base
 2^16. Place n of the long multiplication adds the products that are worth 2^(16 n), and then shifts
 the sums down by a limb. A line is used only if it steps at the very sums where the true output
-does, which is checked here for every step of every channel.
+does, which is checked here for every step of every int8 channel. TFLite's 16x8 requantisation is a
+line by definition, and needs no such check.
 """
 
 from collections.abc import Callable
@@ -16,12 +17,15 @@ from codegen.ir import Array, Op
 from codegen.kernels.requantise.sums import Sums, sums_of
 from codegen.kernels.requantise.thresholds import Stairs
 from codegen.ops.arithmetic.activation import integer_bounds
-from codegen.ops.arithmetic.fixed_point import INT32_MAX
+from codegen.ops.arithmetic.fixed_point import INT32_MAX, short_mantissa
+from codegen.ops.linear.convolution import OPERATORS
 
 LIMB = 16
 # Flipping this bit makes the low half of a word signed, and takes 2^15 off it. The same vector is
 # what each limb of an intercept is multiplied by.
 SIGN = -(2**15)
+# An int16 is multiplied as two signed bytes, which takes this off the low one.
+LOW_BYTE_OFFSET = 128
 # Beyond this, the differences that `_line` works out could overflow.
 _MOST_BITS = 58
 
@@ -69,10 +73,17 @@ def fit_int16(values: list[int]) -> bool:
 
 @lru_cache(maxsize=4)
 def lines_of(op: Op, placings: tuple[Placing, ...]) -> Lines | None:
-    """The cheapest that are exact, if any are. The channels take the placings in turn."""
+    """The cheapest that are exact, if any are. The channels take the placings in turn, but those
+    of an int16 layer each have a plain word."""
     sums = sums_of(op)
-    if not op.specialises or op.output.dtype.size > 1 or sums.extent.max() > INT32_MAX:
+    if not op.specialises or sums.extent.max() > INT32_MAX:
         return None
+    if op.output.dtype.size > 1:
+        largest = (LOW_BYTE_OFFSET - SIGN) * np.abs(sums.filters).sum(axis=1).max()
+        rounds_once = OPERATORS[op.kind].is_wide(op) and not sums.is_onnx and sums.reals is None
+        if not rounds_once or largest > INT32_MAX:
+            return None
+        placings = (Placing(),)
     stairs = cache(sums.stairs)
     # A sum that lies high in its word leaves too few bits for a slope of two limbs.
     # Each try is the limbs of a slope, and the lowest place of an intercept.
@@ -84,8 +95,9 @@ def _fitted(
     sums: Sums, stairs: Callable[[int], Stairs], placings: tuple[Placing, ...], limbs: int, low: int
 ) -> Lines | None:
     """With intercepts that have no limb below place `low`."""
-    shifts = [int(sums.shifts[c]) for c, (first, last) in enumerate(sums.ends) if first < last]
-    bits = min(LIMB * limbs - 1 - max(shifts, default=-1), _MOST_BITS)
+    is_wide = sums.op.output.dtype.size > 1
+    rises = sums.mantissas > 0 if is_wide else [first < last for first, last in sums.ends]
+    bits = min(LIMB * limbs - 1 - max(sums.shifts[rises].tolist(), default=-1), _MOST_BITS)
     if bits < LIMB * limbs:
         return None
     shows_negatives = integer_bounds(sums.op)[0] < sums.op.output.zero_point
@@ -96,7 +108,11 @@ def _fitted(
         offset, unit = placings[c % len(placings)]
         offset -= int(sums.bias[c])
         slope, intercept, bend = 0, first << bits, 0
-        if first < last:
+        if is_wide:
+            if not (found := _wide_line(sums, c, bits, grain)):
+                return None
+            slope, intercept = found
+        elif first < last:
             power = bits + int(sums.shifts[c])
             bend = 1 << power if may_bend and power >= top else 0
             slope = (int(sums.mantissas[c]) << bits >> 31 - int(sums.shifts[c])) // unit
@@ -121,6 +137,16 @@ def _fitted(
         order += [place] * (place < limbs) + [limbs + place] * (place in places)
         order += [-1] * (shape.bends and place == limbs - 1)
     return Lines(shape, np.array(knees, np.int32), table[:, order])
+
+
+def _wide_line(sums: Sums, c: int, bits: int, grain: int) -> tuple[int, int] | None:
+    """The slope and intercept of `rescale_wide` for a channel, if `bits` and `grain` allow."""
+    if (raising := bits + int(sums.shifts[c]) - (LIMB - 1)) < 0:
+        return None
+    slope = int(short_mantissa(sums.mantissas[c])) << raising
+    missing = int(sums.bias[c]) + LOW_BYTE_OFFSET * int(sums.filters[c].sum()) - SIGN
+    intercept = missing * slope + (2 * sums.op.output.zero_point + 1 << bits - 1)
+    return None if intercept % grain else (slope, intercept)
 
 
 def _line(

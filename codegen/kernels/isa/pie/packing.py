@@ -8,7 +8,7 @@ import numpy as np
 from codegen.ir import Array, DType, Op
 from codegen.kernels.assembly.xtensa.pie import VECTOR_BYTES
 from codegen.kernels.assembly.xtensa.requantise import ScalarFinish, channel_words
-from codegen.kernels.isa.pie.lines import SIGN, LineShape, Placing, lines_of
+from codegen.kernels.isa.pie.lines import LOW_BYTE_OFFSET, SIGN, LineShape, Placing, lines_of
 from codegen.kernels.nests.microkernel import Blocks, Movers, Packing
 from codegen.kernels.nests.windows import as_one_group, channel_blocks, depth_multiplier, window_of
 from codegen.kernels.requantise.channels import channels_of, weight_bytes_of
@@ -99,20 +99,25 @@ class _Finishing:
     def __init__(self, op: Op, placings: tuple[Placing, ...]) -> None:
         self._lines, self.model_bytes = lines_of(op, placings), weight_bytes_of(op)
         self.finish: Finish
+        is_wide = op.output.dtype is DType.INT16
+        # What makes the low bytes of int16 inputs signed.
+        flips = np.full(VECTOR_BYTES, -LOW_BYTE_OFFSET, np.int8)
         if self._lines:
             self.finish, self.filters = self._lines.shape, sums_of(op).filters
             shared = [np.full(LANES, own, np.int16) for own in (SIGN, *integer_bounds(op))]
-            if len(placings) > 1:
+            if is_wide:
+                shared = [flips, *shared]
+            elif len(placings) > 1:
                 masks = [(2**QACC_BITS - 1) * own.unit for own in placings]
                 signs = [own.offset * own.unit for own in placings]
                 shared = [np.array(masks, np.uint32), np.array(signs, np.uint32), *shared]
         else:
-            channels, is_wide = channels_of(op), op.output.dtype is DType.INT16
+            channels = channels_of(op)
             scaling = self.finish = ScalarFinish.of(channels)
             self.filters, self._words = channels.filters, channel_words(channels).astype(np.int64)
-            # An int16 is multiplied as two signed bytes, which takes 128 off the low one.
-            self._words[:, 0] += scaling.encoded("bias", 128 * is_wide * self.filters.sum(axis=1))
-            shared = [np.full(VECTOR_BYTES, -128, np.int8)]
+            missing = LOW_BYTE_OFFSET * is_wide * self.filters.sum(axis=1)
+            self._words[:, 0] += scaling.encoded("bias", missing)
+            shared = [flips]
         self.shared = Blocks("shared", [_joined(shared)], 0, is_shared=True)
 
     def constants(self, channels: range) -> list[Array]:
@@ -156,7 +161,7 @@ def pack_product(op: Op, by_rows: bool) -> Packing:
     movers = Movers(
         "pie/copy_bytes",
         "pie/fill_bytes",
-        "pie/copy_rows",
+        f"pie/copy_rows_{tile.dtype}",
         takes_rows=lambda run, _: run * tile.dtype.size < VECTOR_BYTES,
         in_bytes=True,
         reads_runs=lambda run, _: by_rows and run == tile.run,

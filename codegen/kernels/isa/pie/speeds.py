@@ -28,8 +28,8 @@ SYMBOLS = {"ADD": "+", "SUB": "-", "MUL": "*"}
 # Assumed, for the nests' C: to call a routine, to find the part of a window that is not padding,
 # and to find one tap's address.
 _CALL, _CLIPPING, _TAP = 25, 60, 10
-# For a tile to start on a block of channels.
-_BLOCK = 14
+# For a tile to start on a block of channels, and for ADD, SUB or MUL to start on a run.
+_BLOCK, _RUN = 14, 7
 
 
 @lru_cache(maxsize=256)
@@ -90,7 +90,7 @@ def _patch_cycles(window: Window, dtype: DType, by_rows: bool) -> float:
         return clipping + copying(window.taps)
     rows, inside = window.rows.kernel, unpadded_share(window)
     size = window.taps * window.depth * dtype.size
-    whole = _CALL + 2 * (size + rows) if size < rows * VECTOR_BYTES else copying(rows)
+    whole = _CALL + 2 * (size // dtype.size + rows) if size < rows * VECTOR_BYTES else copying(rows)
     return (1 - inside) * (clipping + copying(rows)) + (0 if by_rows else inside * whole)
 
 
@@ -151,10 +151,14 @@ def of_binary(op: Op, speed: Speed, core: Core) -> Speed:
         output=(DType.INT8, op.output.zero_point, output_clamp(op)),
         symbol=SYMBOLS[op.kind],
         sides=tuple((DType.INT8, term) for term in scales.terms),
-        rest=length % LANES,
+        rest=0,
         multiplier=scales.multiplier,
         rounding=op.rounding,
         alignments=(math.gcd(length, LANES) if counts[1:] else LANES,) * 3,
     )
-    per_run = _CALL + rest + length // LANES * cycles + 12 * (length % LANES)
+    # One call takes all the runs of a nest of two loops.
+    runs = counts[0] if len(counts) == 2 else 1
+    per_run = (_CALL + rest) / runs + _RUN + length // LANES * cycles
+    if length % LANES:
+        per_run += cycles + 12 * (length % LANES)
     return replace(speed, per_output=per_run / length)

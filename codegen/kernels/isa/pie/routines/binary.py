@@ -17,7 +17,7 @@ from codegen.target import Core
 
 EACH_VECTOR = "Each 8 results."
 _A, _B, _OUT, _COUNT, _SPARE, _TURNS = A[2:8]
-_KNEE, _BEND, _NO_SHIFT, _LIMB, _LAST_SHIFT, _TO, _FROM = A[8:15]
+_KNEE, _BEND, _NO_SHIFT, _LIMB, _LAST_SHIFT, _TO, _FROM, _RUNS = A[8:16]
 _FIRST, _SECOND, _THIRD, _ZERO, _NUMBERS, _UNIT, _LOW, _HIGH = Q
 
 
@@ -30,12 +30,15 @@ def binary_run(
     multiplier: Multiplier,
     rounding: Rounding,
     alignments: tuple[int, ...],
+    repeated: str = "",
     **_: object,
 ) -> Routine:
     """A `BinaryRun` in which both operands move."""
     asm, terms, (zero_point, clamp) = Pie(), (sides[0][1], sides[1][1]), output[1:]
     affine = affine_of(symbol, terms, multiplier, rounding, zero_point, clamp)
     assert affine and clamp.low is not None and clamp.high is not None
+    if repeated:
+        asm("mov", _RUNS, _SPARE)
     numbers = [*affine.limbs, *(-term.zero_point for term in terms if symbol == "*")]
     asm.role("the limbs of the slopes and the intercept, and any zero points", _NUMBERS)
     for word in range(len(numbers) // 2):
@@ -51,27 +54,37 @@ def binary_run(
             asm("addi", pointer, asm.push(value=_SPARE)["value"])
     for register, bits in ((_NO_SHIFT, 0), (_LIMB, LIMB), (_LAST_SHIFT, affine.bits - LIMB)):
         asm("movi", register, bits)
-    asm("srli", _TURNS, _COUNT, 3)
-    with asm.counted_loop(EACH_VECTOR, _TURNS, may_be_zero=True):
-        _compute(asm, affine, symbol, [min(own, LANES) for own in alignments])
-    if rest:
-        _last_values(asm, affine, symbol)
+    with asm.counted_loop("Each run.", _RUNS, None if repeated else 1):
+        asm("srli", _TURNS, _COUNT, 3)
+        with asm.counted_loop(EACH_VECTOR, _TURNS, may_be_zero=True):
+            _compute(asm, affine, symbol, [min(own, LANES) for own in alignments])
+        if rest:
+            _last_values(asm, affine, symbol)
+        if repeated:
+            pointer = _A if repeated == "a" else _B
+            asm("sub", pointer, pointer, _COUNT)
     parameters = "const int8_t *a, const int8_t *b, int8_t *out, int count"
+    parameters += ", int runs" * bool(repeated)
     return Routine(f"out = a {symbol} b, requantised.", parameters, asm.finish(), NEEDS)
 
 
 def _last_values(asm: Pie, affine: Affine, symbol: str) -> None:
+    """Leaves the three pointers past the run."""
     asm.comment("The last values pass through the stack, so that no access goes past their end.")
     asm.point_at_vectors(_FROM, asm.reserve_vectors(2))
-    asm("extui", _COUNT, _COUNT, 0, 3)
+    asm("extui", _TURNS, _COUNT, 0, 3)
     for pointer, offset in ((_A, 0), (_B, LANES)):
         asm.add_constant(_TO, _FROM, offset)
-        move_bytes(asm, _TO, pointer, _COUNT, _SPARE)
-        asm.add_constant(pointer, _FROM, offset)
+        move_bytes(asm, _TO, pointer, _TURNS, _SPARE)
+    ends = asm.push(a=_A, b=_B)
+    asm("mov", _A, _FROM)
+    asm("addi", _B, _FROM, LANES)
     asm("mov", _TO, _OUT)
     asm("mov", _OUT, _FROM)
     _compute(asm, affine, symbol, [LANES] * 3)
-    move_bytes(asm, _TO, _FROM, _COUNT, _SPARE)
+    move_bytes(asm, _TO, _FROM, _TURNS, _SPARE)
+    asm("mov", _OUT, _TO)
+    asm.pop(ends)
 
 
 def _compute(asm: Pie, affine: Affine, symbol: str, alignments: list[int]) -> None:

@@ -54,7 +54,7 @@ def conv_tile(
                 for lane, total in enumerate(sums):
                     asm("ee.movi.32.q", WORDS[lane // 4], total, lane % 4)
                 set_shifts(asm, tile.finish)
-                block_bytes += by_lines(asm, tile.finish, width, min(alignments[1], LANES), False)
+                block_bytes += by_lines(asm, tile.finish, tile.dtype, width, alignments[1])
             else:
                 stored = asm.push(**{str(total): total for total in sums})
                 block_bytes += one_by_one(asm, tile.finish, stored[str(sums[0])], width)

@@ -1,10 +1,11 @@
-"""Copies and fills the patches of im2col."""
+"""Moves bytes: into the patches of im2col, and through a table."""
 
 from collections.abc import Callable
 
-from codegen.kernels.assembly.listing import Routine, counted
+from codegen.ir import DType
+from codegen.kernels.assembly.listing import Routine, counted, pointer_to
 from codegen.kernels.assembly.records import Register
-from codegen.kernels.assembly.xtensa.operands import A2, A3, A4, A5, A6, A7, Q
+from codegen.kernels.assembly.xtensa.operands import A2, A3, A4, A5, A6, A7, A, Q
 from codegen.kernels.assembly.xtensa.pie import LOAD_AROUND, VECTOR_BYTES, Pie
 from codegen.kernels.isa.pie.routines.common import NEEDS
 from codegen.target import Core
@@ -51,19 +52,51 @@ def copy_bytes(core: Core) -> Routine:
     return Routine("Copies bytes, at any alignment.", parameters, asm.finish(), NEEDS)
 
 
-def copy_rows(core: Core, rows: int, run: int, stride: int, **_: object) -> Routine:
-    """For rows of less than a vector. Bytes go in pairs, so that no store waits for its load."""
+def copy_rows(core: Core, size: int, rows: int, run: int, stride: int, **_: object) -> Routine:
+    """For rows of less than a vector. Values of `size` bytes go in pairs, so that no store waits
+    for its load."""
     asm = Pie()
     with asm.counted_loop("Each row.", _TURNS, rows):
-        for first in range(0, run, 2):
-            pair = list(zip(range(first, run), (_SPARE, _LAST), strict=False))
-            for mnemonic, pointer in (("l8ui", _FROM), ("s8i", _TO)):
-                for offset, byte in pair:
-                    asm(mnemonic, byte, pointer, offset)
+        for first in range(0, run, 2 * size):
+            pair = list(zip(range(first, run, size), (_SPARE, _LAST), strict=False))
+            for mnemonic, pointer in ((f"l{8 * size}ui", _FROM), (f"s{8 * size}i", _TO)):
+                for offset, value in pair:
+                    asm(mnemonic, value, pointer, offset)
         asm.move(_TO, run)
         asm.move(_FROM, stride)
     summary = f"Copies {counted(rows, 'short row')} of a window end to end."
     return Routine(summary, "int8_t *to, const int8_t *from", asm.finish(), NEEDS)
+
+
+def look_up(core: Core, types: tuple[DType, DType], **_: object) -> Routine:
+    """A `TableLookUp` of one table. Bytes go in fours, so that nothing waits for a load."""
+    asm, (table, count, turns), values = Pie(), A[4:7], A[8:12]
+
+    def in_turns(remark: str, size: int) -> None:
+        with asm.counted_loop(remark, turns, may_be_zero=True):
+            for first in range(0, size, len(values)):
+                group = list(zip(range(first, size), values, strict=False))
+                for offset, value in group:
+                    asm("l8ui", value, _FROM, offset)
+                for _offset, value in group:
+                    asm("add", value, value, table)
+                    asm("l8ui", value, value, 0)
+                for offset, value in group:
+                    asm("s8i", value, _TO, offset)
+            for pointer in (_FROM, _TO):
+                asm("addi", pointer, pointer, size)
+
+    asm("srli", turns, count, 4)
+    in_turns("Each 16 bytes.", 16)
+    asm("extui", turns, count, 0, 4)
+    in_turns("Each byte that is left.", 1)
+    pointers = (
+        pointer_to(types[1], "out"),
+        pointer_to(types[0], "in"),
+        pointer_to(types[1], "table"),
+    )
+    parameters = "{}, const {}, const {}, int count".format(*pointers)
+    return Routine("Looks each byte up in a table.", parameters, asm.finish(), NEEDS)
 
 
 def fill_bytes(core: Core) -> Routine:

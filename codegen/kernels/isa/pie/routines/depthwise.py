@@ -12,7 +12,7 @@ from codegen.kernels.assembly.xtensa.pie import VECTOR_BYTES, Pie
 from codegen.kernels.isa.pie.lines import LineShape
 from codegen.kernels.isa.pie.packing import LANES, LanesTile
 from codegen.kernels.isa.pie.routines import common
-from codegen.kernels.isa.pie.routines.common import IN, OUT, PIXELS, SHARED, SPARE, WEIGHTS
+from codegen.kernels.isa.pie.routines.common import IN, OUT, PIXELS, SHARED, SPARE, WEIGHTS, WORDS
 from codegen.kernels.isa.pie.routines.requantise import by_lines, one_by_one, set_shifts
 from codegen.kernels.nests.windows import TapGeometry
 from codegen.target import Core
@@ -20,6 +20,10 @@ from codegen.target import Core
 # A border pixel has its taps' addresses where a run has its count, and a block's offset in `IN`.
 _TAPS = PIXELS
 _FOUR, _TOTAL, _ADDRESSES = A10, A11, (A12, A13)
+# L32I takes offsets below this.
+_WORD_REACH = 1024
+# Given a tap's turn, a pointer and a count, it loads that many inputs.
+_Fetch = Callable[[int, Register, int], None]
 
 
 def depthwise_tile(
@@ -71,18 +75,23 @@ class _Pixel:
             stride = VECTOR_BYTES * tile.dtype.size // tile.multiplier
             self._in_alignment = math.gcd(self._in_alignment, stride)
         self._spilled = common.SpilledSums(asm)
-        if isinstance(tile.finish, LineShape):
+        # Whether the sums go from QACC to the lines with no scalar code in between.
+        self._is_direct = isinstance(tile.finish, LineShape) and tile.dtype is DType.INT8
+        # Whether a block's inputs are one aligned word for each tap.
+        self._in_words = tile.dtype is DType.INT8 and tile.multiplier == self._in_alignment == 4
+        if self._is_direct:
             self._spilled.begin()
             asm("movi", _FOUR, 4)
-            set_shifts(asm, tile.finish)
         else:
             self._sums = asm.reserve_vectors(4)
+        if isinstance(tile.finish, LineShape):
+            set_shifts(asm, tile.finish)
 
     def compute(self, width: int) -> int:
         """Moves the weights past the block, and returns its bytes."""
         asm, finish, size = self._asm, self._tile.finish, self._tile.dtype.size
         block_bytes = self._tile.taps * VECTOR_BYTES
-        if isinstance(finish, LineShape):
+        if self._is_direct:
             self._add_up(width, self._fetch)
         else:
             self._store_sums(width)
@@ -90,12 +99,22 @@ class _Pixel:
             count = min(width - first, LANES)
             asm.move(OUT, first * size)
             if isinstance(finish, LineShape):
-                self._spilled.load(first // LANES, _FOUR)
-                block_bytes += by_lines(asm, finish, count, math.gcd(self._out_alignment, 8), True)
+                self._load_words(first, count)
+                block_bytes += by_lines(
+                    asm, finish, self._tile.dtype, count, self._out_alignment, self._is_direct
+                )
             else:
                 block_bytes += one_by_one(asm, finish, self._slot(first), count)
             asm.move(OUT, -first * size)
         return block_bytes
+
+    def _load_words(self, first: int, count: int) -> None:
+        if self._is_direct:
+            self._spilled.load(first // LANES, _FOUR)
+            return
+        for lane in range(count):
+            self._asm("l32i", _TOTAL, self._slot(first + lane))
+            self._asm("ee.movi.32.q", WORDS[lane // 4], _TOTAL, lane % 4)
 
     def _slot(self, lane: int) -> Slot:
         return Slot(self._sums.position + 4 * lane)
@@ -118,7 +137,7 @@ class _Pixel:
                 asm("add", total, total, SPARE)
             asm("s32i", total, self._slot(lane))
 
-    def _add_up(self, width: int, fetch: Callable[[int, Register, int], None]) -> None:
+    def _add_up(self, width: int, fetch: _Fetch) -> None:
         """Taps take turns between two sets of registers, so that one loads as the other is used."""
         asm, geometry, taps = self._asm, self._geometry, self._tile.taps
         inputs = width // self._tile.multiplier
@@ -130,20 +149,39 @@ class _Pixel:
             asm.take(Q[2 + turn], WEIGHTS)
             if geometry:
                 offset = geometry.offset(tap) * self._tile.dtype.size
-                asm.move(IN, offset)
-                fetch(turn, IN, inputs)
-                asm.move(IN, -offset)
+                self._fetch_at(fetch, turn, IN, offset, inputs)
             else:
                 asm("add", _ADDRESSES[turn], _ADDRESSES[turn], IN)
-                fetch(turn, _ADDRESSES[turn], inputs)
+                self._fetch_at(fetch, turn, _ADDRESSES[turn], 0, inputs)
                 if tap + 1 < taps:
                     asm("l32i", _ADDRESSES[1 - turn], _TAPS, 4 * (tap + 1))
-            # Interleaving a vector with a copy of itself gives each input twice.
-            for _ in range(self._tile.multiplier.bit_length() - 1):
-                asm("ee.andq", Q[5], Q[turn], Q[turn])
-                asm("ee.vzip.8", Q[turn], Q[5])
-            asm("ee.vmulas.s8.qacc", Q[turn], Q[2 + turn])
+            if not self._in_words:
+                self._repeat_inputs(Q[turn], Q[5])
+                asm("ee.vmulas.s8.qacc", Q[turn], Q[2 + turn])
+            elif turn or tap + 1 == taps:
+                # Two taps' words lie side by side in q0, and spread out to a vector each.
+                self._repeat_inputs(Q[0], Q[1])
+                for own in range(turn + 1):
+                    asm("ee.vmulas.s8.qacc", Q[own], Q[2 + own])
         self._spilled.store(halves=1 + (width > LANES))
+
+    def _repeat_inputs(self, vector: Register, following: Register) -> None:
+        """Gives each input once for each of its outputs, by interleaving it with a copy."""
+        for _ in range(self._tile.multiplier.bit_length() - 1):
+            self._asm("ee.andq", following, vector, vector)
+            self._asm("ee.vzip.8", vector, following)
+
+    def _fetch_at(
+        self, fetch: _Fetch, turn: int, pointer: Register, offset: int, count: int
+    ) -> None:
+        asm, near = self._asm, offset % _WORD_REACH if self._in_words else 0
+        asm.move(pointer, offset - near)
+        if self._in_words:
+            asm("l32i", _TOTAL, pointer, near)
+            asm("ee.movi.32.q", Q[0], _TOTAL, turn)
+        else:
+            fetch(turn, pointer, count)
+        asm.move(pointer, near - offset)
 
     def _fetch(self, turn: int, pointer: Register, count: int) -> None:
         self._asm.fetch([Q[turn]], pointer, count, self._in_alignment, Q[6 + turn])

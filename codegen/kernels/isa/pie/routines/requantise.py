@@ -2,12 +2,14 @@
 
 from collections import deque
 
+from codegen.ir import DType
 from codegen.kernels.assembly.builder import Slot
 from codegen.kernels.assembly.records import Register
 from codegen.kernels.assembly.xtensa.operands import A8, A9, A10, A14, A15, A, Q
 from codegen.kernels.assembly.xtensa.pie import VECTOR_BYTES, Pie
 from codegen.kernels.assembly.xtensa.requantise import ScalarFinish, ScalarRequantiser
 from codegen.kernels.isa.pie.lines import LIMB, LineShape
+from codegen.kernels.isa.pie.packing import LANES
 from codegen.kernels.isa.pie.routines.common import OUT, SHARED, SPARE, WEIGHTS, WORDS
 
 _SHIFTS = A14, A15
@@ -19,12 +21,18 @@ def set_shifts(asm: Pie, shape: LineShape) -> None:
         asm("movi", register, bits)
 
 
-def by_lines(asm: Pie, shape: LineShape, count: int, alignment: int, is_masked: bool) -> int:
+def by_lines(
+    asm: Pie, shape: LineShape, dtype: DType, count: int, alignment: int, is_masked: bool = False
+) -> int:
     """Stores the outputs of the sums in `WORDS`, which have other bits around them if `is_masked`.
 
     It moves the weights past these channels' constants, and returns their bytes.
     """
     (low, high), free, taken = WORDS, deque(Q[2:]), {WEIGHTS: 0, SHARED: 0}
+    if dtype is DType.INT16:
+        # The first shared vector is for the inputs.
+        taken[SHARED] = VECTOR_BYTES
+        asm.move(SHARED, VECTOR_BYTES)
 
     def constant(pointer: Register = WEIGHTS) -> Register:
         """The next one of a stream. Its register is the one that has been free for longest."""
@@ -67,8 +75,9 @@ def by_lines(asm: Pie, shape: LineShape, count: int, alignment: int, is_masked: 
     for mnemonic in ("ee.vmax.s16", "ee.vmin.s16"):
         asm(mnemonic, low, low, constant(SHARED))
     asm.move(SHARED, -taken[SHARED])
-    asm("ee.vunzip.8", low, high)
-    asm.store(low, OUT, count, alignment, SPARE)
+    if dtype is DType.INT8:
+        asm("ee.vunzip.8", low, high)
+    asm.store(low, OUT, count * dtype.size, min(alignment, LANES * dtype.size), SPARE)
     return taken[WEIGHTS]
 
 
