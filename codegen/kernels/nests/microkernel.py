@@ -81,6 +81,8 @@ class Packing(NamedTuple):
     stored_as: tuple[tuple[str, Hashable], ...] = ()
     # Takes the place of `tile` if a panel is one tile, so that a call for whole tiles has only one.
     only_tile: Hashable = None
+    # Takes its place if each block of weights is first copied to RAM.
+    copied_tile: Hashable = None
 
 
 @dataclass(frozen=True)

@@ -127,8 +127,8 @@ def product(
 
     def lower(op: Op, tiles: int = 1, copies: bool = False) -> Lowering:
         window, packing = window_on(op), micro.packing(op)
-        if tiles == 1 and packing.only_tile:
-            packing = packing._replace(tile=packing.only_tile)
+        special = packing.copied_tile if copies else packing.only_tile if tiles == 1 else None
+        packing = packing._replace(tile=special or packing.tile)
         movers, length = packing.movers, window.taps * window.depth
         # A window that is not one run of the input is first copied to a patch.
         patches = (

@@ -31,6 +31,10 @@ from codegen.kernels.requantise.slopes import sloped
 _BLOCK = 4
 # These keep a tile, with what calls it, within a code cache of 1 KiB.
 _MOST_CHUNKS = 20
+# The copying of each block, or the widening of each row, shares the cache with the tile.
+_MOST_SHARING_CHUNKS = 16
+# Chunks on any operands but int8 have more instructions.
+_MOST_OTHER_CHUNKS = 14
 _MOST_ROLLED_CHUNKS = 4
 _MOST_RARE_CHUNKS = 8
 _MOST_SLIDING_CYCLES = 190
@@ -68,6 +72,8 @@ class DspConvolution:
     is_raised: bool = False
     # Whether every call for 3 pixels has a count of 1.
     is_alone: bool = False
+    # Whether calls for 3 pixels read their weights from RAM.
+    is_copied: bool = False
 
 
 @dataclass(frozen=True)
@@ -133,8 +139,7 @@ def _turn(chunks: int, run: int, most: int) -> int:
 
 
 def _most_chunks(operands: Operands, most: int) -> int:
-    """Chunks on any operands but int8 have more instructions, so fewer of them fit the cache."""
-    return most - 6 * (operands != INT8 and most > _MOST_ROLLED_CHUNKS)
+    return most if operands == INT8 else min(most, _MOST_OTHER_CHUNKS)
 
 
 def longest_turn(operands: Operands, unrolls: bool) -> int:
@@ -180,8 +185,14 @@ def pack_convolution(op: Op, unrolls: bool) -> Packing:
     movers = Movers(
         "arm_dsp/widen", "arm_dsp/fill_lane", interleave=CHUNK, copy_block="arm_dsp/copy_block"
     )
-    assert isinstance(packing.tile, DspConvolution)
-    return packing._replace(movers=movers, only_tile=replace(packing.tile, is_alone=True))
+    tile, operands = packing.tile, Operands.of(op)
+    assert isinstance(tile, DspConvolution)
+    turn = _turn(count, operands.per_byte, _most_chunks(operands, min(most, _MOST_SHARING_CHUNKS)))
+    return packing._replace(
+        movers=movers,
+        only_tile=replace(tile, is_alone=True),
+        copied_tile=replace(tile, turn=turn, is_copied=True),
+    )
 
 
 def chunks_in_row(window: Window) -> int:
@@ -196,9 +207,8 @@ def pack_direct(op: Op) -> Packing:
     run, size = chunks_in_row(window), 4 if overlaps else 2
     pixel_bytes = window.columns.stride * window.depth * size
     place = run, 2 * size, 2 * pitch * window.rows.dilation, pixel_bytes, 3 * pixel_bytes
-    return _paired(op, chunks, place, run, _MOST_CHUNKS - 1)._replace(
-        movers=Movers("arm_dsp/widen_row")
-    )
+    most = min(_MOST_SHARING_CHUNKS, _most_chunks(Operands.of(op), _MOST_CHUNKS) - 1)
+    return _paired(op, chunks, place, run, most)._replace(movers=Movers("arm_dsp/widen_row"))
 
 
 def _row_cycles(window: Window, pixels: int) -> int:

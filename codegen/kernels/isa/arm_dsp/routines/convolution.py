@@ -87,8 +87,8 @@ class _Tile:
         self.words: Sequence[Register] = (_WORD,)
         # If r9 is reserved, r3 does its work.
         if not (self.has_key or self.overlaps or core.reserves_r9):
-            # Only sums that are long enough to need a loop repay the spilling of `out`.
-            takes_out = self.turns and not self.widens_apart
+            # The spilling of `out` is repaid only by long sums, whose weights are in flash.
+            takes_out = self.turns and not (self.widens_apart or tile.is_copied)
             self.words = (_OUT, _END, _WORD) if takes_out else (_END, _WORD)
         # With one tile of pixels, the loop over blocks is the only one around the sums.
         self.is_alone = tile.is_alone and pixels == 3
