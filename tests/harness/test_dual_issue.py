@@ -40,6 +40,8 @@ STRAIGHT = {
     "vldr s0, [r0]; vfma.f32 s1, s2, s3": 2,
     "vmul.f32 s0, s1, s2; vadd.f32 s3, s0, s3": 4,
     "vfma.f32 s0, s1, s2; vfma.f32 s0, s1, s2": 4,
+    "vmla.f32 s0, s1, s2; vmla.f32 s3, s1, s2": 2,
+    "vmla.f32 s0, s1, s2; vadd.f32 s3, s4, s5": 5,
     "vdiv.f32 s0, s1, s2; nop": 17,
 }
 # Only the counter knows addresses, and which way a branch goes.
@@ -66,7 +68,8 @@ __attribute__((aligned(32))) int scratch[16];
 FUNCTION = """
 __attribute__((naked, aligned(32))) int net_%s(void) { __asm__(".syntax unified\\n"
 "movw r0, #:lower16:scratch; movt r0, #:upper16:scratch; movw r1, #:lower16:table;"
-"movt r1, #:upper16:table; movs r2, #0; movs r3, #7; udiv ip, r2, r3; %s; udiv ip, r2, r2; bx lr"); }
+"movt r1, #:upper16:table; movs r2, #0; movs r3, #7; udiv ip, r2, r3;"
+"%s; udiv ip, r2, r2; bx lr"); }
 """
 
 

@@ -21,7 +21,7 @@ from codegen.harness.bench.decoding import Kind, PricedInstruction, priced
 from codegen.harness.bench.times import Time, TimedRun
 from codegen.harness.run import tools
 from codegen.harness.run.workspace import Case
-from codegen.kernels.assembly.thumb.demands import FLAGS
+from codegen.kernels.assembly.thumb.demands import REGISTERS
 from codegen.support import progress
 from codegen.support.errors import InternalError
 from codegen.target import FLASH, MAIN_MEMORY, Memory, load_target
@@ -70,7 +70,7 @@ class _Counter(ctypes.Structure):
         *(("last_memory", _POINTER), ("last_cycles", _U32)),
         *((name, _U32) for name in _PENALTIES),
         *((name, _U32) for name in ("has_slot", "unpaired", "banks")),
-        *(("ready", _U64 * (FLAGS + 1)), ("bypassed", _U64)),
+        *(("ready", _U64 * REGISTERS), ("bypassed", _U64)),
     )
 
 

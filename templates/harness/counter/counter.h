@@ -7,8 +7,8 @@
 
 enum kind { UNDECODED, OTHER, ARITHMETIC, LOAD, STORE, IF_THEN, DIVIDE, FLOAT, FLOAT_DIVIDE, MARK };
 
-/* Registers are bits: the core's first, then the FPU's, and then the flags. */
-enum { FLAGS = 48, REGISTERS };
+/* Registers are bits: the core's first, then the FPU's, and then the rest of thumb/demands.py's. */
+enum { FLAGS = 48, REGISTERS = 50 };
 
 /* An operand is read in one of these stages. Plain arithmetic reads in the second. */
 enum { STAGES = 4 };

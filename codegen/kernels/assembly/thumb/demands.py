@@ -17,6 +17,10 @@ from codegen.target.timings import TimingGroup, Timings, group_of
 
 # Registers are numbered: the core's, then the FPU's single ones, and then the flags.
 STACK_POINTER, _FIRST_FLOAT, FLAGS = 13, 16, 48
+# A float multiply-accumulate keeps the FPU's adder from VADD, VLDM and VSTM for 3 cycles. So it is
+# taken to write one more register, which they read.
+_FLOAT_ADDER, REGISTERS = 49, 50
+_WAITS_FOR_ADDER = re.compile(r"v(add|sub|ldm|stm|push|pop)")
 _ALIASES = {"sb": 9, "sl": 10, "fp": 11, "ip": 12, "sp": STACK_POINTER, "lr": 14, "pc": 15}
 _REGISTER = re.compile(rf"\b(?:([rsdq])(\d+)(?:-[rsdq](\d+))?|({'|'.join(_ALIASES)}))\b")
 _OPERAND = re.compile(r"\[.*?\]!?|\{.*?\}|[^,\s][^,]*")
@@ -107,6 +111,9 @@ def demands_of_text(mnemonic: str, text: str, timings: Timings) -> Demands:
         reads += [(register, ReadStage.LAST) for register in sources]
     else:
         reads += _staged(name, group, len(values), results, sources)
+    reads += [(_FLOAT_ADDER, ReadStage.LATE)] * bool(_WAITS_FOR_ADDER.match(name))
+    unnamed = [FLAGS] * bool(_SETS_FLAGS.match(name))
+    unnamed += [_FLOAT_ADDER] * (group is TimingGroup.FLOAT_MAC)
     cycles, latency = int(timing.cycles), timing.latency
     if group is TimingGroup.MULTIPLE:
         cycles += math.ceil(len(results or sources) / timings.registers_per_cycle)
@@ -117,7 +124,7 @@ def demands_of_text(mnemonic: str, text: str, timings: Timings) -> Demands:
     offset = re.fullmatch(r"[^[]*\[\w+(?:, #(-?\w+))?\]", text)
     return Demands(
         tuple(reads),
-        frozenset(results + [FLAGS] * bool(_SETS_FLAGS.match(name))),
+        frozenset(results + unnamed),
         frozenset(address[:1] if advances else ()),
         1 << group.value,
         sum(1 << rival.value for rival in rivals),

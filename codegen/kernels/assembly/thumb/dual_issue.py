@@ -5,7 +5,7 @@
 
 from collections.abc import Sequence
 
-from codegen.kernels.assembly.thumb.demands import FLAGS, Demands, ReadStage
+from codegen.kernels.assembly.thumb.demands import REGISTERS, Demands, ReadStage
 
 
 class Pipeline:
@@ -15,7 +15,7 @@ class Pipeline:
         # The last instruction, if it left the second slot of its cycle free.
         self._alone: Demands | None = None
         # The cycle in which plain arithmetic may read each register.
-        self._ready = [-len(ReadStage)] * (FLAGS + 1)
+        self._ready = [-len(ReadStage)] * REGISTERS
         self._bypassed: set[int] = set()
 
     def next_start(self, own: Demands) -> int:

@@ -16,10 +16,10 @@ from codegen.kernels.protocol import Speed
 from codegen.kernels.requantise.epilogue import Bound, Epilogue, Rescale, Scale, Stage
 from codegen.target import Core
 
-# The multiply-accumulates in one instruction. The FPU's tiles multiply and add in two.
+# The multiply-accumulates in one instruction. Of a VMUL and its VADD, the VMUL counts.
 _MACS = {
     r"sm(lad|uad)": 2,
-    r"smla[bt]{2}|vmul\.f32": 1,
+    r"smla[bt]{2}|vm(ul|la)\.f32": 1,
     r"vmladava\.[su]8": 16,
     r"vmladava\.s16": 8,
     r"vfma\.f32": 4,

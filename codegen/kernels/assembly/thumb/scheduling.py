@@ -6,11 +6,10 @@ No register is renamed, and no access passes a store, so the function computes w
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache
 
 from codegen.kernels.assembly.records import Comment, Instruction, Line, Repeat, unrolled
-from codegen.kernels.assembly.thumb.demands import FLAGS, STACK_POINTER, Demands, demands_of
+from codegen.kernels.assembly.thumb.demands import REGISTERS, STACK_POINTER, Demands, demands_of
 from codegen.kernels.assembly.thumb.dual_issue import Pipeline
 from codegen.kernels.assembly.thumb.encoding import LOAD_WORD, predicated_count
 from codegen.target.timings import Timings
@@ -20,13 +19,13 @@ _MOVABLE = re.compile(
     rf"{LOAD_WORD}|(ldr|str)(s?[bh]|d)?|ldm|stm|pld|cmp|tst|mov[wt]|addw|subw"
     r"|(mov|ad[dc]|sub|rsb|and|orr|eor|bic|ls[lr]|asr|ror|mul)s?|ml[as]|sm(la|ul)[bt]{2}|sm(la|ua)d"
     r"|smm(la|ul)r?|[su]xta?(b|h|b16)|pkh(bt|tb)|[su]sat|[su](add|sub)16"
-    r"|v(ldr|str|ldm|stm)|v(add|sub|mul|fma)\.f32"
+    r"|v(ldr|str|ldm|stm)|v(add|sub|mul|mla|fma)\.f32"
 )
 # Of the instructions that could come next, only this many are tried, so that time stays linear.
 _MOST_TRIED = 8
 # The resource that stands for all of memory. A store writes it, and a load reads it. A preload
 # counts as writing it too, so that it keeps its distance from the loads that it serves.
-_MEMORY = FLAGS + 1
+_MEMORY = REGISTERS
 
 
 def scheduled(lines: Sequence[Line], timings: Timings) -> list[Line]:
@@ -46,13 +45,15 @@ def _scheduled(lines: Sequence[Line], timings: Timings) -> Iterator[Line]:
         ):
             block.append(line)
             continue
-        yield from _reordered(tuple(block), timings)
+        yield from _reordered(block, timings)
         block = []
         if isinstance(line, Instruction):
             conditional = predicated_count(line) or max(conditional - 1, 0)
-        is_repeat = isinstance(line, Repeat)
-        yield replace(line, body=tuple(_scheduled(line.body, timings))) if is_repeat else line
-    yield from _reordered(tuple(block), timings)
+        if isinstance(line, Repeat):
+            yield Repeat(line.count, tuple(_scheduled(line.body, timings)))
+        else:
+            yield line
+    yield from _reordered(block, timings)
 
 
 def _is_movable(instruction: Instruction, timings: Timings) -> bool:
@@ -62,18 +63,21 @@ def _is_movable(instruction: Instruction, timings: Timings) -> bool:
     return STACK_POINTER not in demands.writes | demands.advances
 
 
-@lru_cache(maxsize=1024)
-def _reordered(block: tuple[Instruction | Comment, ...], timings: Timings) -> Sequence[Line]:
-    """The block as it was, unless another order is faster."""
+def _reordered(block: list[Instruction | Comment], timings: Timings) -> Sequence[Line]:
     instructions = [own for own in block if isinstance(own, Instruction)]
-    demands = [demands_of(own, timings) for own in instructions]
-    order = _list_schedule(demands, _dependants(demands))
-    if Pipeline().run([demands[index] for index in order]) >= Pipeline().run(demands):
+    if not (order := _faster_order(tuple(demands_of(own, timings) for own in instructions))):
         return block
     return [*block[: block.index(instructions[0])], *(instructions[index] for index in order)]
 
 
-def _dependants(demands: list[Demands]) -> list[dict[int, int]]:
+@lru_cache(maxsize=1024)
+def _faster_order(demands: tuple[Demands, ...]) -> Sequence[int] | None:
+    order = _list_schedule(demands, _dependants(demands))
+    is_faster = Pipeline().run([demands[index] for index in order]) < Pipeline().run(demands)
+    return order if is_faster else None
+
+
+def _dependants(demands: Sequence[Demands]) -> list[dict[int, int]]:
     """For each instruction, those that must come after it, and roughly how many cycles after."""
     after: list[dict[int, int]] = [{} for _ in demands]
     writer: dict[int, int] = {}
@@ -99,7 +103,7 @@ def _dependants(demands: list[Demands]) -> list[dict[int, int]]:
     return after
 
 
-def _list_schedule(demands: list[Demands], after: list[dict[int, int]]) -> list[int]:
+def _list_schedule(demands: Sequence[Demands], after: list[dict[int, int]]) -> list[int]:
     """Takes the instruction that can start soonest, and of those the one with the longest chain of
     others behind it."""
     chains, waiting = [0.0] * len(demands), [0] * len(demands)

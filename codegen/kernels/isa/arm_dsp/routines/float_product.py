@@ -140,9 +140,16 @@ class _Tile:
             asm("vldr", register, at(self.pointers[pointer], 4 * offset))
 
     def _multiply(self, count: int, starts: bool = False) -> None:
-        """VFMA takes 3 cycles. A VMUL and a VADD take 2, if the next VMUL stands between them."""
+        """On the Cortex-M4, VMLA takes 3 cycles. A VMUL and a VADD take 2, if the next VMUL stands
+        between them. The Cortex-M7 starts a VMLA in each cycle, and it rounds as those two do."""
         asm, sums, width = self.asm, self.sums, self.width
         weights, inputs = self.free, self.free[count * width :]
+        if asm.core.table.dual_issue:
+            for index in range(count * len(sums)):
+                mnemonic = "vmul.f32" if starts and index < len(sums) else "vmla.f32"
+                weight = weights[index // len(sums) * width + index % width]
+                asm(mnemonic, sums[index % len(sums)], inputs[index // width], weight)
+            return
         # The first chunk's products are the sums themselves.
         first_added, end = len(sums) * starts, count * len(sums)
         for index in range(end + 1):
