@@ -11,8 +11,8 @@ from codegen.harness.bench.measure import bench
 from codegen.harness.run.executors import run_model
 from codegen.harness.verify.compare import difference
 from codegen.harness.verify.stimuli import stimuli
+from codegen.plan.memory.allocation import Block, peak_live_size
 from codegen.plan.memory.lifetimes import lifetimes
-from codegen.plan.memory.packing import Block, peak_live_size
 from codegen.report.model import macs
 from codegen.support.errors import UnsupportedModel
 from codegen.target.options import Goal

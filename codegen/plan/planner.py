@@ -54,17 +54,17 @@ class Planner:
         if self._target.slow and all(self._excess(solution) > 0 for solution in tried):
             tried += self._spilled()
         if not (fitting := [solution for solution in tried if self._excess(solution) <= 0]):
-            raise UnsupportedModel([self._obstacle([solution.packed for solution in tried])])
+            raise UnsupportedModel([self._obstacle([solution.allocated for solution in tried])])
         if goal is Goal.RAM:
-            least = min(solution.packed.total_size for solution in fitting)
-            fitting = [solution for solution in fitting if solution.packed.total_size == least]
+            least = min(solution.allocated.total_size for solution in fitting)
+            fitting = [solution for solution in fitting if solution.allocated.total_size == least]
         return min(fitting, key=lambda solution: (solution.cycles, solution.size)).finished()
 
     def sliced(self, tilings: Mapping[str, Tiling]) -> Plan:
         """A plan that runs layer by layer in main memory, sliced as given for each label."""
         steps = map(_unstaged, self._choices)
         layers = tuple(Layer(s, Staging(tilings.get(s.op.label, Tiling()))) for s in steps)
-        return self._bankless.pack(Route(layers)).packed
+        return self._bankless.solution_of(Route(layers)).allocated
 
     def trade_offs(self) -> list[tuple[int, int]]:
         """Bytes of RAM and estimated cycles of the plans on offer, if there are no banks."""
@@ -103,8 +103,8 @@ class Planner:
 
     def _excess(self, solution: Solution) -> int:
         """Bytes by which it is over the tightest budget. It fits if that is not above 0."""
-        excess = max(solution.size - self._main_size, solution.packed.total_size - self._budget)
-        return max(excess, 1) if self._overflowing(solution.packed) else excess
+        excess = max(solution.size - self._main_size, solution.allocated.total_size - self._budget)
+        return max(excess, 1) if self._overflowing(solution.allocated) else excess
 
     def _overflowing(self, plan: Plan) -> list[str]:
         """The slow memories that are too small for the plan."""
@@ -132,13 +132,15 @@ class Planner:
         while any(banks.sizes) and self._offers(banks) == self._offers(self._banks):
             frontier = self._frontier(banks)
             yield from (best(frontier), frontier.fastest)
-            most = max(frontier.fastest.packed.sizes[name] for name in banks.names)
+            most = max(frontier.fastest.allocated.sizes[name] for name in banks.names)
             banks = banks.capped(int(_SHRINK * most))
         if not self._needs_banks:
             yield (solution := best(self._bankless))
             # The one arena may lie whole in a bank, with the model's inputs and outputs.
             for name, size in self._target.banks.items():
-                if (moved := self._bankless.pack(solution.route, name)).packed.total_size <= size:
+                if (
+                    moved := self._bankless.solution_of(solution.route, name)
+                ).allocated.total_size <= size:
                     yield moved
 
     def _offers_in(self, banks: Banks) -> tuple[Offer, ...]:
@@ -167,12 +169,12 @@ class Planner:
         search = PathSearch(edges, banks, self._options.goal is Goal.FLASH)
         return Frontier(search, shortfalls, self._options)
 
-    def _edges_of(self, offers: tuple[Offer, ...], all_runs: bool) -> Edges:
+    def _edges_of(self, offers: tuple[Offer, ...], all_chains: bool) -> Edges:
         keep_io, is_stepped = self._options.keep_io, self._options.step_cycles is not None
         usage = Usage(self._graph, list(map(leanest, offers)), keep_io, is_stepped)
         forms = [LayerForms(offer, usage.storage, self._target.flash) for offer in offers]
         widest = (tensor.dtype.scalar.size for tensor in usage.tensors.values())
-        return Edges(usage, forms, max([self._target.ram.alignment, *widest]), all_runs)
+        return Edges(usage, forms, max([self._target.ram.alignment, *widest]), all_chains)
 
     def _obstacle(self, tried: Sequence[Plan]) -> Obstacle:
         in_main = [plan for plan in tried if plan.main_size <= self._main_size]

@@ -56,16 +56,16 @@ class Cascader:
     def __init__(self, cascade: Cascade, usage: Usage, site: Site) -> None:
         """The site is asked only about tensors that are whole somewhere."""
         self._cascade, self._usage, self._locate = cascade, usage, site.locate
-        run, lines = cascade.run, cascade.trace.lines
+        chain, lines = cascade.chain, cascade.trace.lines
         self._lines: dict[int, _Line] = {}
         self._lives: dict[Buffer, range] = {}
         self._homes: list[dict[str, Access]] = []
         self._preloads: list[Leaf] = []
-        for position, step in enumerate(run.steps):
+        for position, step in enumerate(chain.steps):
             for name, tensor in step.tensors.items():
                 held = tensor if name == OUTPUT else usage.storage.owner(tensor)
                 if held.id not in self._lines and (
-                    held.id in run.inner or held.id in cascade.banks
+                    held.id in chain.inner or held.id in cascade.banks
                 ):
                     (size, live), label = lines[held.id], f"{step.op.label}_{name}_rows"
                     memory = cascade.banks.get(held.id, site.memory(label))
@@ -76,14 +76,14 @@ class Cascader:
     @property
     def outline(self) -> Group:
         """With no body yet. That depends on where the buffers go."""
-        return Group(self._cascade.run.steps, (), self._lives)
+        return Group(self._cascade.chain.steps, (), self._lives)
 
     @cached_property
     def trail(self) -> Trail | None:
-        run, tensors = self._cascade.run, self._usage.tensors
-        if run.source is None or run.result is None:
+        chain, tensors = self._cascade.chain, self._usage.tensors
+        if chain.source is None or chain.result is None:
             return None
-        source, result = (self._locate(tensors[end])[0] for end in (run.source, run.result))
+        source, result = (self._locate(tensors[end])[0] for end in (chain.source, chain.result))
         if source.memory != result.memory:
             return None
         above = source.size
@@ -96,7 +96,7 @@ class Cascader:
         assert cascade is not None
         for line in self._lines.values():
             line.backwards, line.base, line.filled = backwards, 0, 0
-        progress = Progress(cascade.run.layers)
+        progress = Progress(cascade.chain.layers)
         turns = [(move.layer, self._turn(cascade, move, progress)) for move in cascade.trace.moves]
         preloads = (*self._preloads, Wait()) if self._preloads else ()
         return replace(self.outline, body=(*preloads, *_nested(turns)))
@@ -105,11 +105,13 @@ class Cascader:
     def _mirror(self) -> Cascade | None:
         """The same cascade from the last row to the first, if it can use the same buffers."""
         cascade = self._cascade
-        if any(scratch.carried for step in cascade.run.steps for scratch in step.lowering.scratch):
+        if any(
+            scratch.carried for step in cascade.chain.steps for scratch in step.lowering.scratch
+        ):
             return None
-        if any(map(reads_rows, cascade.run.steps)):
+        if any(map(reads_rows, cascade.chain.steps)):
             return None
-        mirror = replace(cascade, run=cascade.run.mirrored())
+        mirror = replace(cascade, chain=cascade.chain.mirrored())
         for tensor, line in self._lines.items():
             (size, live), given = mirror.trace.lines[tensor], self._lives[line.buffer]
             if size > line.buffer.size or live.start < given.start or live.stop > given.stop:
@@ -118,11 +120,11 @@ class Cascader:
 
     def _operands(self, position: int, step: Candidate, site: Site) -> dict[str, Access]:
         cascade, storage = self._cascade, self._usage.storage
-        layout, throughout = step.lowering.layout, range(len(cascade.run.layers))
+        layout, throughout = step.lowering.layout, range(len(cascade.chain.layers))
 
         def locate(tensor: Tensor) -> tuple[Buffer, int]:
             owner = storage.owner(tensor).id
-            if owner in cascade.run.inner:
+            if owner in cascade.chain.inner:
                 return self._lines[owner].buffer, storage.offset(tensor)
             return self._locate(tensor)
 
@@ -145,9 +147,11 @@ class Cascader:
 
     def _turn(self, cascade: Cascade, move: Move, progress: Progress) -> tuple[Node, ...]:
         """One call, with the copies that it needs."""
-        layer = cascade.run.layers[move.layer]
+        layer = cascade.chain.layers[move.layer]
         step, tile = layer.step, layer.tile(move.first, move.stop)
-        made = {other.step.op.output.id for other in cascade.run.layers} if cascade.banks else None
+        made = (
+            {other.step.op.output.id for other in cascade.chain.layers} if cascade.banks else None
+        )
         before: list[Node] = []
         for reading in layer.reads if made else ():
             line, stop = self._lines.get(reading.owner), reading.stops[move.stop - 1]
@@ -160,7 +164,7 @@ class Cascader:
             start, stop = layer.ends[move.first], layer.ends[move.stop]
             before += line.slide(step, min(progress.first_needed(line.tensor.id), start))
             line.filled = stop
-            if line.tensor.id not in cascade.run.inner:
+            if line.tensor.id not in cascade.chain.inner:
                 after += self._transfer(step, line, start, stop, Use.READ)
         progress.done[move.layer] = move.stop
 

@@ -1,4 +1,4 @@
-"""Builds the schedule: a buffer for each tensor, and a top-level node for each layer or run."""
+"""Builds the schedule: a buffer for each tensor, and a top-level node for each layer or chain."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -51,7 +51,7 @@ class Placement:
 
 
 class Scheduler:
-    """`outline` has every buffer, so it can be packed. `finished` then adds the cascades' calls."""
+    """`outline` has every buffer, so it can be allocated. `finished` adds the cascades' calls."""
 
     def __init__(self, usage: Usage, placement: Placement) -> None:
         self._usage, self.placement = usage, placement
@@ -82,12 +82,12 @@ class Scheduler:
                 body.append(self._layer(time, part))
                 time += 1
                 continue
-            for step in part.run.steps:
-                self._add_homes(step, part.run.inner)
+            for step in part.chain.steps:
+                self._add_homes(step, part.chain.inner)
             cascader = Cascader(part, usage, self._site)
             self._cascaders[len(body)] = cascader
             body.append(cascader.outline)
-            time += len(part.run.layers)
+            time += len(part.chain.layers)
 
         inputs, outputs = (
             tuple(self._ends[owner_of(t).id] for t in side)
@@ -107,7 +107,7 @@ class Scheduler:
         )
 
     def finished(self, plan: Plan) -> Plan:
-        """A result that was packed above its source is computed from the last row to the first."""
+        """A result that was placed above its source is computed from the last row to the first."""
         body = list(plan.schedule.body)
         for index, cascader in self._cascaders.items():
             trail, backwards = cascader.trail, False

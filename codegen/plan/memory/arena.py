@@ -1,13 +1,13 @@
 """Lays each memory's buffers out in one static arena."""
 
+from codegen.plan.memory.allocation import Block, extent, offsets_of
 from codegen.plan.memory.lifetimes import lifetimes
-from codegen.plan.memory.packing import Block, extent, pack
 from codegen.plan.schedule import Buffer, Plan, Schedule
 from codegen.target import KEPT_MEMORY, Target
 
 
 def allocate(schedule: Schedule, target: Target) -> Plan:
-    """Packs each memory into as few bytes as it can, whether or not the memory has that many."""
+    """Fits each memory's buffers into as few bytes as it can, whether or not it has that many."""
     # A buffer that is written in place is the same block as the one that it overwrites.
     roots: dict[Buffer, Buffer] = {}
     lives: dict[Buffer, range] = {}
@@ -33,7 +33,7 @@ def allocate(schedule: Schedule, target: Target) -> Plan:
             for result, source, low, high in schedule.trails
             if source.memory == name
         }
-        placed = pack(blocks, clashes)
+        placed = offsets_of(blocks, clashes)
         offsets.update(zip(buffers, placed, strict=True))
         sizes[name] = extent(blocks, placed)
     return Plan(schedule, {buffer: offsets[root] for buffer, root in roots.items()}, sizes)

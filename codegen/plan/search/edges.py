@@ -1,7 +1,7 @@
 """The ways to run a stretch of layers, and the main memory that each needs.
 
 Tensors are whole between stretches, so each stretch has a peak and a cost of its own. Simulating a
-run's calls is slow, so that is done only when the search asks for the run's true peak.
+chain's calls is slow, so that is done only when the search asks for the chain's true peak.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -13,10 +13,10 @@ from codegen.kernels.choice import Candidate
 from codegen.kernels.protocol import OUTPUT
 from codegen.plan.search.estimate import slide_cycles
 from codegen.plan.search.forms import LayerForms, PricedForm
-from codegen.plan.slices.cascade import Cascade, Run
+from codegen.plan.slices.cascade import Cascade, Chain
 from codegen.plan.slices.usage import Usage
 
-_LONGEST_RUN = 24
+_LONGEST_CHAIN = 24
 _FUSED_HEIGHTS = (1, 2, 3, 6)
 # For a layer on its own, whose output trails its input.
 _TRAILING_HEIGHTS = (1, 2, 3, 4, 6, 9, 15, 24, 48, 96, 192)
@@ -42,14 +42,14 @@ class Edge(NamedTuple):
 
 class Edges:
     def __init__(
-        self, usage: Usage, forms: Sequence[LayerForms], alignment: int, all_runs: bool
+        self, usage: Usage, forms: Sequence[LayerForms], alignment: int, all_chains: bool
     ) -> None:
-        """Without `all_runs`, a run is an edge only if it could lower a peak."""
-        self.usage, self.alignment, self._all_runs = usage, alignment, all_runs
+        """Without `all_chains`, a chain is an edge only if it could lower a peak."""
+        self.usage, self.alignment, self._all_chains = usage, alignment, all_chains
         self._forms, self._pieces = forms, [layer.in_pieces for layer in forms]
         self._sizes = {owner: self._padded(t.nbytes) for owner, t in usage.tensors.items()}
         self._sizes.update((t.id, 0) for v in usage.graph.variables for t in v.tensors[1:])
-        self.run, self._scratch = cache(self._run), cache(self._scratch_bytes)
+        self.chain, self._scratch = cache(self._chain), cache(self._scratch_bytes)
 
         born, freed = ([0] * (len(usage.steps) + 2) for _ in range(2))
         for owner, size in self._sizes.items():
@@ -98,7 +98,7 @@ class Edges:
     def cascade_peak(self, edge: Edge, cascade: Cascade, homes: Collection[int]) -> int:
         """Main memory for a cascade, if the tensors `homes` are in banks."""
         held = self.held_bytes(edge, homes, cascade.banks)
-        for position, step in enumerate(cascade.run.steps):
+        for position, step in enumerate(cascade.chain.steps):
             if not _carries(step):
                 held[position] += self._scratch(step, _staged(step, position, cascade.banks))
         return max(held)
@@ -111,16 +111,16 @@ class Edges:
         That is the same for every choice of forms. `staged` has the keys of `Cascade.banks`.
         """
         assert edge.height is not None
-        run = self.run(edge.start, edge.stop)
-        trace, overlap = Cascade(run, edge.height).trace, 0
-        if run.result is not None and run.result not in homes and run.source not in homes:
-            overlap = self._sizes[run.result] - self._padded(max(trace.lead, 0))
-        always = edge.whole_bytes - self._resident(homes) - min(overlap, self._most_overlap(run))
-        for position, step in enumerate(run.steps):
+        chain = self.chain(edge.start, edge.stop)
+        trace, overlap = Cascade(chain, edge.height).trace, 0
+        if chain.result is not None and chain.result not in homes and chain.source not in homes:
+            overlap = self._sizes[chain.result] - self._padded(max(trace.lead, 0))
+        always = edge.whole_bytes - self._resident(homes) - min(overlap, self._most_overlap(chain))
+        for position, step in enumerate(chain.steps):
             if _carries(step):
                 always += self._scratch(step, _staged(step, position, staged))
-        held = [always] * len(run.layers)
-        for size, live in (trace.lines[tensor] for tensor in run.inner if tensor not in staged):
+        held = [always] * len(chain.layers)
+        for size, live in (trace.lines[tensor] for tensor in chain.inner if tensor not in staged):
             padded = self._padded(size)
             for position in live:
                 held[position] += padded
@@ -136,9 +136,9 @@ class Edges:
             chosen.append(form)
         return tuple(chosen)
 
-    def _run(self, start: int, stop: int) -> Run:
+    def _chain(self, start: int, stop: int) -> Chain:
         """With each layer in its leanest form."""
-        return Run.of(self.usage, start, [layer.bands for layer in self.forms(start, stop)])
+        return Chain.of(self.usage, start, [layer.bands for layer in self.forms(start, stop)])
 
     def _padded(self, size: int) -> int:
         return size + -size % self.alignment
@@ -159,7 +159,7 @@ class Edges:
     def _trailing(self, time: int) -> Iterator[Edge]:
         """One layer in slices, so that its output can overwrite the input that it has used."""
         layer, whole = self._forms[time], self.whole[time].whole_bytes
-        least = whole - self._most_overlap(self.run(time, time + 1))
+        least = whole - self._most_overlap(self.chain(time, time + 1))
         bands, scratch = layer.bands, self._scratch(layer.leanest)
         for height in _TRAILING_HEIGHTS if least + scratch < self._fastest_peaks[time] else ():
             if bands.can_cascade and height < bands.count and bands.per_call(height) == height:
@@ -167,16 +167,16 @@ class Edges:
                 yield Edge(time, time + 1, height, whole, least, scratch, cycles)
 
     def _fused(self, start: int) -> Iterator[Edge]:
-        """Runs of two layers or more. Each bound is built on that of the run one layer shorter."""
+        """Chains of two layers or more. Each bound builds on that of the chain one shorter."""
         usage, sizes = self.usage, self._sizes
         whole, unfused_peak, source, scratch = self._live[start], 0, 0, 0
         cycles, slides = dict.fromkeys(_FUSED_HEIGHTS, 0.0), dict.fromkeys(_FUSED_HEIGHTS, 0.0)
         # For each height, the bytes of the line buffers that keep rows from call to call.
         kept: dict[int, dict[int, int]] = {height: {} for height in _FUSED_HEIGHTS}
-        # The bytes of each tensor that the run has made and that a later layer still needs.
+        # The bytes of each tensor that the chain has made and that a later layer still needs.
         results: dict[int, int] = {}
-        is_wanted = self._all_runs or start == usage.row_reader
-        for time in range(start, min(start + _LONGEST_RUN, len(self._pieces))):
+        is_wanted = self._all_chains or start == usage.row_reader
+        for time in range(start, min(start + _LONGEST_CHAIN, len(self._pieces))):
             layer = self._pieces[time]
             bands = layer.bands
             if not bands.can_cascade or (time > start and not usage.is_new(time - 1)):
@@ -188,7 +188,7 @@ class Edges:
                 cycles[height] += layer.priced(height)[0].net_cycles
             for reading in bands.reads:
                 owner = reading.owner
-                if owner in results and usage.dies[owner] < start + _LONGEST_RUN and reading.halo:
+                if owner in results and usage.dies[owner] < start + _LONGEST_CHAIN and reading.halo:
                     for height, lines in kept.items():
                         lines[owner] = max(lines.get(owner, 0), reading.window(height))
                         slides[height] += slide_cycles(reading, height)
@@ -210,8 +210,8 @@ class Edges:
             if sum(kept[1].values()) >= unfused_peak and not is_wanted:
                 return
 
-    def _most_overlap(self, run: Run) -> int:
-        return min(0 if end is None else self._sizes[end] for end in (run.source, run.result))
+    def _most_overlap(self, chain: Chain) -> int:
+        return min(0 if end is None else self._sizes[end] for end in (chain.source, chain.result))
 
 
 def _carries(step: Candidate) -> bool:

@@ -48,7 +48,7 @@ class LayerForms:
 
     @cached_property
     def in_pieces(self) -> "LayerForms":
-        """The forms for a fused run, in which a reduction keeps running totals."""
+        """The forms for a chain, in which a reduction keeps running totals."""
         step = self.leanest.in_pieces
         return self if step is self.leanest else LayerForms((step,), self._storage, self._flash)
 

@@ -1,7 +1,7 @@
 """The trade between cycles and main memory, for one set of banks.
 
 The search finds the cheapest route within a budget. Here that budget is varied to suit the goal,
-and the routes are packed, since only packing gives their true size.
+and the routes are allocated, since only allocation gives their true size.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -22,7 +22,7 @@ from codegen.target.options import Arena, Options
 # The default plan may take this many times the cycles of the fastest, by the estimate. That keeps
 # the measured cost under 2%.
 _AFFORDABLE = 1.015
-# Where packing leaves gaps, the routes for up to this many nearby budgets are packed too.
+# Where allocation leaves gaps, the routes for up to this many nearby budgets are allocated too.
 _RETRIES = 6
 # Gaps of more than this share of the peak are worth the time to search again with that peak.
 _TOLERABLE_WASTE = 0.05
@@ -35,18 +35,18 @@ class Solution(NamedTuple):
 
     route: Route
     scheduler: Scheduler
-    packed: Plan
+    allocated: Plan
 
     @property
     def size(self) -> int:
-        return self.packed.main_size
+        return self.allocated.main_size
 
     @property
     def cycles(self) -> int:
         return self.route.cost.cycles
 
     def finished(self) -> Plan:
-        return replace(self.scheduler.finished(self.packed), cycles=self.cycles)
+        return replace(self.scheduler.finished(self.allocated), cycles=self.cycles)
 
 
 def size_then_speed(solution: Solution) -> tuple[int, int]:
@@ -65,11 +65,11 @@ class Frontier:
 
     @cached_property
     def fastest(self) -> Solution:
-        return self._packed(self._unbounded())
+        return self._allocated(self._unbounded())
 
     @cached_property
     def _fastest_route(self) -> Route:
-        """Packing is slow, and it can change a route only by finding that a bank overflows."""
+        """Allocation is slow, and it can change a route only by finding that a bank overflows."""
         return self.fastest.route if self.banks.names else self._unbounded()
 
     @cached_property
@@ -98,17 +98,17 @@ class Frontier:
                 route = found
             else:
                 too_small = budget
-        best = self._packed(route)
-        # If the packing has gaps, a route with a higher peak may come out smaller.
+        best = self._allocated(route)
+        # If the allocation has gaps, a route with a higher peak may come out smaller.
         waste = max(best.size - route.peak, 0)
         for attempt in range(1, _RETRIES + 1) if waste else ():
             budget = route.peak + waste * 2**attempt // 2**_RETRIES
             other = self._search.cheapest(budget) if budget <= best.size else None
             if other and other.cost.cycles <= cycles:
-                best = min(best, self._packed(other), key=size_then_speed)
+                best = min(best, self._allocated(other), key=size_then_speed)
         for other in self._detours(route, best.size - route.peak):
             if other.cost.cycles <= cycles:
-                best = min(best, self._packed(other), key=size_then_speed)
+                best = min(best, self._allocated(other), key=size_then_speed)
             if best.size <= route.peak:
                 break
         if self._fastest_route.peak > best.size:
@@ -136,7 +136,7 @@ class Frontier:
         for _ in range(_RETRIES if fitting else 0):
             if (route := self._search.cheapest(asked)) is None:
                 break
-            if excess(solution := self._packed(route)) <= 0:
+            if excess(solution := self._allocated(route)) <= 0:
                 fitting.append(solution)
                 break
             asked = route.peak - max(excess(solution) // 2, 1)
@@ -148,7 +148,7 @@ class Frontier:
         budgets = (round(low * (high / low) ** (i / _TRADE_OFFS)) for i in range(_TRADE_OFFS + 1))
         return list(map(lambda most: self.within(lambda own: own.size - most), budgets))
 
-    def pack(self, route: Route, main: str | None = None) -> Solution:
+    def solution_of(self, route: Route, main: str | None = None) -> Solution:
         """Gives the route's buffers addresses, with `main` in place of main memory if given.
 
         The search counts bytes, so gaps between buffers can make a bank overflow. One tensor is
@@ -163,11 +163,11 @@ class Frontier:
         fast = frozenset((*self._options.target.banks, *banks.names))
         placement = Placement(route.parts, homes, self.shortfalls, main, lasting, fast=fast)
         solution = self._laid_out(route, placement)
-        if not (full := self._full(solution.packed)):
+        if not (full := self._full(solution.allocated)):
             return solution
-        culprit = _tensor_in_the_way(solution.packed, *full[0])
+        culprit = _tensor_in_the_way(solution.allocated, *full[0])
         search.forbidden.add((culprit, banks.names.index(full[0][0])))
-        return self.pack(search.cheapest(route.peak) or self._unbounded())
+        return self.solution_of(search.cheapest(route.peak) or self._unbounded())
 
     def relocated(self, solution: Solution, moved: Mapping[str, str]) -> Solution:
         """The same route with the named buffers in the given memories, whether or not they fit."""
@@ -185,10 +185,10 @@ class Frontier:
         sizes = zip(self.banks.names, self.banks.sizes, strict=True)
         return [(name, size) for name, size in sizes if plan.sizes[name] > size]
 
-    def _packed(self, route: Route) -> Solution:
+    def _allocated(self, route: Route) -> Solution:
         key = (route.homes, *map(id, route.parts))
         if key not in self._solutions:
-            self._solutions[key] = self.pack(route)
+            self._solutions[key] = self.solution_of(route)
         return self._solutions[key]
 
     def _unbounded(self) -> Route:

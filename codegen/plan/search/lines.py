@@ -1,4 +1,4 @@
-"""Shares the banks out among a fused run's line buffers, weights and scratch."""
+"""Shares the banks out among a chain's line buffers, weights and scratch."""
 
 import math
 from collections import defaultdict
@@ -8,17 +8,17 @@ from dataclasses import replace
 from codegen.kernels.cost import Cost
 from codegen.kernels.protocol import MAC_OPERANDS, OUTPUT
 from codegen.plan.search.estimate import MAIN_WEIGHT, Banks, copy_cycles
-from codegen.plan.slices.cascade import Cascade, Run
+from codegen.plan.slices.cascade import Cascade, Chain
 from codegen.plan.slices.usage import Usage
 
-# A line buffer's tensor, or a layer's position in the run and one of its parameters.
+# A line buffer's tensor, or a layer's position in the chain and one of its parameters.
 _Item = int | tuple[int, str]
 
 
-class RunStaging:
+class ChainStaging:
     """Its costs are the cycles that memories and copies add to the kernels' own."""
 
-    def __init__(self, run: Run, usage: Usage, banks: Banks) -> None:
+    def __init__(self, chain: Chain, usage: Usage, banks: Banks) -> None:
         self._banks = banks
         self._required: set[_Item] = set()
         # Each item's cycles if it lies outside the banks, and if inside, where it can lie there.
@@ -28,14 +28,14 @@ class RunStaging:
         self._partners: dict[tuple[_Item, _Item], float] = {}
         # For each item, the items that must share its memory, itself among them.
         self._together: dict[_Item, list[_Item]] = {}
-        for position, layer in enumerate(run.layers):
+        for position, layer in enumerate(chain.layers):
             step, lowering = layer.step, layer.step.lowering
             items: dict[str, _Item] = {}
             for name, tensor in step.tensors.items():
                 owner = usage.storage.owner(tensor)
                 items[name] = owner.id
                 self._outside[owner.id] += banks.in_place(step, name, tensor.nbytes)
-                if owner.id in run.inner:
+                if owner.id in chain.inner:
                     self._inside[owner.id] = 0
                 elif owner.id not in usage.joined and (name != OUTPUT or owner.id == tensor.id):
                     self._inside[owner.id] = copy_cycles(owner.nbytes, banks.ram_price)

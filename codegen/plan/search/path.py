@@ -21,7 +21,7 @@ from codegen.plan.build.scheduler import Layer
 from codegen.plan.search.edges import Edge, Edges
 from codegen.plan.search.estimate import MAIN_WEIGHT, Banks, copy_cycles
 from codegen.plan.search.forms import PricedForm
-from codegen.plan.search.lines import RunStaging
+from codegen.plan.search.lines import ChainStaging
 from codegen.plan.search.staging import Free, StagingSearch, staging_key
 from codegen.plan.slices.cascade import Cascade
 
@@ -51,7 +51,7 @@ class Route(NamedTuple):
     parts: tuple[Layer | Cascade, ...] = ()
     homes: _State = frozenset()
     cost: Cost = Cost()
-    # Bytes of main memory, if its buffers can be packed with no gaps.
+    # Bytes of main memory, if its buffers can be allocated with no gaps.
     peak: int = 0
     # Each part's own peak, and its edge.
     peaks: tuple[tuple[int, Stretch], ...] = ()
@@ -77,7 +77,7 @@ class PathSearch:
         # Tensors and the banks that they may not stay in.
         self.forbidden: set[tuple[int, int]] = set()
         self._stagings: dict[Hashable, StagingSearch] = {}
-        self._staging, self._run_staging = cache(self._staging_of), cache(self._staging_of_run)
+        self._staging, self._chain_staging = cache(self._staging_of), cache(self._staging_of_chain)
         self._fastest_staging = cache(self._staging_of_fastest)
         self._transitions = cache(lambda *at: list(self._all_transitions(*at)))
         self._layer, self._cascade = cache(self._as_layer), cache(self._as_cascade)
@@ -209,7 +209,7 @@ class PathSearch:
         (part,) = way.parts
         if isinstance(part, Layer):
             return all(s.name in part.staging.banks for s in part.step.lowering.scratch)
-        steps = enumerate(part.run.steps)
+        steps = enumerate(part.chain.steps)
         return all((i, s.name) in part.banks for i, step in steps for s in step.lowering.scratch)
 
     def _cascade_ways(self, transition: _Transition, budget: int) -> Iterator[Route | None]:
@@ -261,14 +261,14 @@ class PathSearch:
             staging, saved = self._fastest_staging(start, stop)
             cycles = staging.least_cycles(free, dict(homes))
             return None if cycles is None else cycles + saved
-        # With one memory the layers do not compete, so a run's waits are the sum of its layers'.
+        # With one memory the layers do not compete, so a chain's waits are the sum of its layers'.
         return int(sum(self._unstaged_waits[start:stop]))
 
     @cached_property
     def _unstaged_waits(self) -> list[float]:
         """The cycles that memories add to each layer in its leanest form, if nothing is staged."""
-        runs = (self.edges.run(time, time + 1) for time in range(len(self.edges.whole)))
-        return [RunStaging(run, self._usage, self.banks).unstaged_cycles for run in runs]
+        chains = (self.edges.chain(time, time + 1) for time in range(len(self.edges.whole)))
+        return [ChainStaging(chain, self._usage, self.banks).unstaged_cycles for chain in chains]
 
     def _lasting(self, homes: _State, stop: int) -> _State:
         return frozenset(home for home in homes if self._usage.last_use[home[0]] >= stop)
@@ -306,14 +306,18 @@ class PathSearch:
             self._stagings[key] = StagingSearch(step, self.banks)
         return self._stagings[key]
 
-    def _staging_of_run(self, start: int, stop: int, steps: tuple[Candidate, ...]) -> RunStaging:
-        return RunStaging(self.edges.run(start, stop).with_steps(steps), self._usage, self.banks)
+    def _staging_of_chain(
+        self, start: int, stop: int, steps: tuple[Candidate, ...]
+    ) -> ChainStaging:
+        return ChainStaging(
+            self.edges.chain(start, stop).with_steps(steps), self._usage, self.banks
+        )
 
-    def _staging_of_fastest(self, start: int, stop: int) -> tuple[RunStaging, int]:
-        """For a run in its fastest forms, with the waits that their net cycles have taken off."""
+    def _staging_of_fastest(self, start: int, stop: int) -> tuple[ChainStaging, int]:
+        """For a chain in its fastest forms, with the waits that their net cycles have taken off."""
         forms = [layer.priced(None)[0] for layer in self.edges.forms(start, stop)]
         saved = sum(form.cycles - form.net_cycles for form in forms)
-        return self._run_staging(start, stop, tuple(form.step for form in forms)), int(saved)
+        return self._chain_staging(start, stop, tuple(form.step for form in forms)), int(saved)
 
     def _held_bytes(self, transition: _Transition) -> list[int]:
         return self.edges.held_bytes(transition.edge, (), ())
@@ -332,9 +336,9 @@ class PathSearch:
         edge, homes = transition.edge, dict(transition.homes)
         assert edge.height is not None
         steps = tuple(form.step for form in forms)
-        run = self.edges.run(edge.start, edge.stop).with_steps(steps)
-        staging = self._run_staging(edge.start, edge.stop, steps)
-        if not (found := staging.best(Cascade(run, edge.height), self._free(homes), homes)):
+        chain = self.edges.chain(edge.start, edge.stop).with_steps(steps)
+        staging = self._chain_staging(edge.start, edge.stop, steps)
+        if not (found := staging.best(Cascade(chain, edge.height), self._free(homes), homes)):
             return None
         (added, cascade), cycles = found, sum(form.cycles for form in forms) + edge.slide_cycles
         return self._taken(

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from codegen.kernels.cost import Cost
+from codegen.plan.memory.allocation import Block, peak_live_size
 from codegen.plan.memory.lifetimes import lifetimes
-from codegen.plan.memory.packing import Block, peak_live_size
 from codegen.plan.schedule import Buffer, Call, Copy, counted
 from codegen.plan.search.estimate import bytes_touched, slow_price
 from codegen.plan.search.frontier import Frontier, Solution
@@ -15,7 +15,7 @@ from codegen.support import limits
 from codegen.target import KEPT_MEMORY, MAIN_MEMORY
 from codegen.target.options import Arena, Options
 
-# Packing leaves gaps, so each try fills a memory that overflowed less.
+# Allocation leaves gaps, so each try fills a memory that overflowed less.
 _TRIES = 8
 
 
@@ -67,7 +67,7 @@ class Spill:
             homes = self._homes(capacities)
             moved = {b.name: self._memory(b, name) for b, name in homes.items()}
             solution = self._frontier.relocated(self._solution, moved)
-            sizes = {**solution.packed.sizes, MAIN_MEMORY: solution.size}
+            sizes = {**solution.allocated.sizes, MAIN_MEMORY: solution.size}
             full = [name for name in list(capacities)[:-1] if sizes[name] > self._sizes[name]]
             if not full:
                 break

@@ -17,7 +17,7 @@ from codegen.plan.slices.usage import Usage
 
 
 class Move(NamedTuple):
-    """One call: a layer's position in the run, and its bands."""
+    """One call: a layer's position in the chain, and its bands."""
 
     layer: int
     first: int
@@ -37,12 +37,12 @@ class Trace(NamedTuple):
 
     moves: Sequence[Move]
     lines: Mapping[int, Line]
-    # How far before the run's `source` its `result` must start, to share memory with it.
+    # How far before the chain's `source` its `result` must start, to share memory with it.
     lead: int
 
 
 class Progress:
-    """How far each layer of a run has got."""
+    """How far each layer of a chain has got."""
 
     def __init__(self, layers: Sequence[Bands]) -> None:
         self.done = [0] * len(layers)
@@ -60,11 +60,11 @@ class Progress:
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class Chain:
     """Consecutive layers that take turns, or one layer whose output overwrites its input."""
 
     layers: tuple[Bands, ...]
-    # Tensors that no layer outside the run uses, so that they need never be whole.
+    # Tensors that no layer outside the chain uses, so that they need never be whole.
     inner: frozenset[int]
     # The largest tensor that ends here and the largest that starts here, which may overlap.
     source: int | None
@@ -73,7 +73,7 @@ class Run:
     traces: dict[int, Trace] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, usage: Usage, start: int, layers: Sequence[Bands]) -> "Run":
+    def of(cls, usage: Usage, start: int, layers: Sequence[Bands]) -> "Chain":
         times = range(start, start + len(layers))
         made = [usage.operands[time][OUTPUT] for time in times if usage.is_new(time)]
         inner = frozenset(tensor for tensor in made if usage.dies[tensor] in times)
@@ -89,22 +89,22 @@ class Run:
     def steps(self) -> tuple[Candidate, ...]:
         return tuple(layer.step for layer in self.layers)
 
-    def with_steps(self, steps: Sequence[Candidate]) -> "Run":
-        """The same run in other forms. They make the same calls, so the traces are shared."""
+    def with_steps(self, steps: Sequence[Candidate]) -> "Chain":
+        """The same chain in other forms. They make the same calls, so the traces are shared."""
         pairs = zip(self.layers, steps, strict=True)
         layers = (own if own.step is step else replace(own, step=step) for own, step in pairs)
         return replace(self, layers=tuple(layers))
 
-    def mirrored(self) -> "Run":
+    def mirrored(self) -> "Chain":
         layers = tuple(layer.mirrored() for layer in self.layers)
-        return Run(layers, self.inner, self.source, self.result)
+        return Chain(layers, self.inner, self.source, self.result)
 
 
 @dataclass(frozen=True, eq=False)
 class Cascade:
-    """A run, with the height of its calls and the banks that it uses."""
+    """A chain, with the height of its calls and the banks that it uses."""
 
-    run: Run
+    chain: Chain
     # The most bands in one call.
     height: int
     # The bank of each line buffer, by tensor, and of each layer's constants and scratch. Inner
@@ -113,9 +113,11 @@ class Cascade:
 
     @property
     def trace(self) -> Trace:
-        if self.height not in self.run.traces:
-            self.run.traces[self.height] = _measure(self.run, _order(self.run.layers, self.height))
-        return self.run.traces[self.height]
+        if self.height not in self.chain.traces:
+            self.chain.traces[self.height] = _measure(
+                self.chain, _order(self.chain.layers, self.height)
+            )
+        return self.chain.traces[self.height]
 
 
 def _order(layers: Sequence[Bands], height: int) -> list[Move]:
@@ -153,10 +155,10 @@ def _order(layers: Sequence[Bands], height: int) -> list[Move]:
     return moves
 
 
-def _measure(run: Run, moves: Sequence[Move]) -> Trace:
-    progress = Progress(run.layers)
+def _measure(chain: Chain, moves: Sequence[Move]) -> Trace:
+    progress = Progress(chain.layers)
     first_needed, order = progress.first_needed, [move.layer for move in moves]
-    outputs = [layer.step.op.output.id for layer in run.layers]
+    outputs = [layer.step.op.output.id for layer in chain.layers]
     sizes: dict[int, int] = defaultdict(int)
     written: dict[int, int] = defaultdict(int)
     visitors: dict[int, set[int]] = defaultdict(set)
@@ -164,15 +166,15 @@ def _measure(run: Run, moves: Sequence[Move]) -> Trace:
     since: dict[int, int] = {}
     lead = -FINISHED
     for time, (position, first, stop) in enumerate(moves):
-        layer, output = run.layers[position], outputs[position]
+        layer, output = chain.layers[position], outputs[position]
         touched = [(r.owner, r.stops[stop - 1], FINISHED) for r in layer.reads]
         touched.append((output, layer.ends[stop], layer.ends[first]))
         for tensor, end, start in touched:
             written[tensor] = end = max(written[tensor], end)
             sizes[tensor] = max(sizes[tensor], end - min(first_needed(tensor), start))
             since.setdefault(tensor, time)
-        if output == run.result and run.source is not None:
-            lead = max(lead, layer.ends[stop] - first_needed(run.source))
+        if output == chain.result and chain.source is not None:
+            lead = max(lead, layer.ends[stop] - first_needed(chain.source))
         progress.done[position] = stop
         for tensor, _, _ in touched:
             if tensor in since and first_needed(tensor) >= written[tensor]:

@@ -45,9 +45,9 @@ def extent(blocks: Sequence[Block], offsets: Sequence[int]) -> int:
     return max((o + block.size for block, o in zip(blocks, offsets, strict=True)), default=0)
 
 
-def pack(blocks: Sequence[Block], clashes: Clashes | None = None) -> list[int]:
+def offsets_of(blocks: Sequence[Block], clashes: Clashes | None = None) -> list[int]:
     clashes = clashes or {}
-    packer = _Packer(blocks, clashes)
+    allocator = _Allocator(blocks, clashes)
     indices = range(len(blocks))
     by_size = sorted(indices, key=lambda i: -blocks[i].size)
     orders = (
@@ -56,7 +56,7 @@ def pack(blocks: Sequence[Block], clashes: Clashes | None = None) -> list[int]:
         sorted(by_size, key=lambda i: -len(blocks[i].live)),
         by_size,
     )
-    best = packer.lowest_first(by_size)
+    best = allocator.lowest_first(by_size)
     too_small = peak_live_size(blocks, clashes) - 1
     limit = too_small + 1
     # Offsets are sums of sizes, so a limit that is one keeps every block aligned.
@@ -64,7 +64,7 @@ def pack(blocks: Sequence[Block], clashes: Clashes | None = None) -> list[int]:
     for _ in range(1 + _BISECTIONS):
         if not too_small < limit < extent(blocks, best):
             break
-        found = next(filter(None, (packer.search(order, limit) for order in orders)), None)
+        found = next(filter(None, (allocator.search(order, limit) for order in orders)), None)
         if found:
             best = found
         else:
@@ -73,7 +73,7 @@ def pack(blocks: Sequence[Block], clashes: Clashes | None = None) -> list[int]:
     return best
 
 
-class _Packer:
+class _Allocator:
     def __init__(self, blocks: Sequence[Block], clashes: Clashes) -> None:
         self._blocks = blocks
         # For each block, those that are live with it, and the distances at which they clash.

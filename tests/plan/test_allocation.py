@@ -3,7 +3,7 @@ from itertools import combinations
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from codegen.plan.memory.packing import Block, extent, pack, peak_live_size
+from codegen.plan.memory.allocation import Block, extent, offsets_of, peak_live_size
 from tests.support.strategies import between
 
 blocks = st.builds(
@@ -21,7 +21,7 @@ def overlap(a, b):
 @settings(max_examples=100)
 @given(st.lists(blocks, max_size=14))
 def test_blocks_that_are_live_together_never_overlap(blocks):
-    offsets = pack(blocks)
+    offsets = offsets_of(blocks)
     assert all(offset >= 0 and offset % 4 == 0 for offset in offsets)
     placed = [(range(o, o + b.size), b.live) for o, b in zip(offsets, blocks, strict=True)]
     for (bytes_a, live_a), (bytes_b, live_b) in combinations(placed, 2):
@@ -32,4 +32,4 @@ def test_blocks_that_are_live_together_never_overlap(blocks):
 @given(st.lists(between(1, 500), min_size=1, max_size=40))
 def test_a_chain_reaches_its_peak_live_size(sizes):
     chain = [Block(size, range(time, time + 2)) for time, size in enumerate(sizes)]
-    assert extent(chain, pack(chain)) == peak_live_size(chain)
+    assert extent(chain, offsets_of(chain)) == peak_live_size(chain)
