@@ -198,6 +198,8 @@ def shapes():
     yield layers.dense(int8(3, 333), 17, multiplier=0.6)
     for channels, multiplier in ((9, 2), (12, 4), (3, 8), (2, 16), (5, 3)):
         yield layers.depthwise(int8(1, 3, 4, channels, zero_point=5), multiplier)
+    # Its rows are further apart than a load's offset reaches.
+    yield layers.depthwise(int8(1, 3, 70, 8), 4, (3, 2), padding="VALID")
     yield retyped(layers.depthwise(int8(1, 3, 4, 11), 2), "int16")
     yield retyped(layers.conv(int8(1, 3, 4, 37), 10), "int16")
 
@@ -206,6 +208,51 @@ def shapes():
 @pytest.mark.parametrize("rng", [None, random.Random(0)], ids=["fastest", "any"])
 def test_windows_of_every_shape(rng):
     compiled = on_the_unit(analysed(model(*shapes()), TARGET, ram=2**30), rng)
+    assert set(backends(compiled)) == {"pie"}
+    assert layer_faults(guarded(compiled)) == []
+
+
+@pytest.mark.slow
+def test_narrow_pixels_share_a_vector():
+    network = [layers.depthwise(int8(1, 4, 21, n, zero_point=n), seed=n) for n in range(1, 8)]
+    network.append(layers.depthwise(int8(1, 3, 9, 3), 1, (2, 2), dilation=(1, 3)))
+    network.append(layers.depthwise(int8(1, 3, 3, 2), 1, (1, 3)))
+    analysis = analysed(model(*network), TARGET, ram=2**30)
+
+    def in_lanes(choice):
+        return Choice(tuple(c for c in choice.candidates if c.kernel.name == "depthwise_s8_pie"))
+
+    compiled = on_the_unit(replace(analysis, choices=tuple(map(in_lanes, analysis.choices))))
+    tiles = [step.lowering.parameters["tile"] for step in steps(compiled)]
+    assert [tile.pixels for tile in tiles] == [16, 8, 5, 4, 3, 2, 2, 5, 3]
+    assert layer_faults(guarded(compiled)) == []
+
+
+@pytest.mark.slow
+def test_int16_outputs_are_lines_too():
+    spreads = [0.003] * 4, [0.43, 0.0004, 2.0**-8, 2.0**-20]
+    network = [
+        retyped(layer, "int16")
+        for scales in spreads
+        for layer in (
+            layers.conv(int8(1, 5, 6, 1), 4, multiplier=scales),
+            layers.conv(int8(1, 2, 3, 5), 16, (1, 1), multiplier=scales * 4, activation="RELU"),
+            layers.depthwise(int8(1, 3, 4, 20), multiplier=scales * 5, activation="RELU6"),
+        )
+    ]
+    compiled = on_the_unit(analysed(model(*network), TARGET, ram=2**30))
+    assert [own.limbs for own in finishes(compiled)] == [2] * 3 + [3] * 3
+    assert layer_faults(guarded(compiled)) == []
+
+
+@pytest.mark.slow
+def test_either_operand_may_be_repeated_for_each_run():
+    network = []
+    for kind, depth in (("MUL", 16), ("SUB", 11), ("ADD", 5)):
+        whole, row = int8(1, 2, 3, depth, zero_point=4), int8(1, 1, 1, depth, zero_point=-9)
+        network += [layers.binary(kind, whole, row), layers.binary(kind, row, whole)]
+    network.append(layers.binary("MUL", int8(2, 3, 9), int8(2, 1, 9)))
+    compiled = on_the_unit(analysed(model(*network), TARGET))
     assert set(backends(compiled)) == {"pie"}
     assert layer_faults(guarded(compiled)) == []
 

@@ -37,7 +37,7 @@ def _with_weights(placings: tuple[Placing, ...]) -> tuple[Rule, ...]:
     return (
         Rule("weights with a zero point of 0", lambda op: op.input(1).zero_point == 0),
         symmetric,
-        Rule(scalable.statement, lambda op: bool(lines_of(op, placings)) or scalable.holds(op)),
+        Rule(scalable.statement, lambda op: bool(lines_of(op, placings, 1)) or scalable.holds(op)),
     )
 
 

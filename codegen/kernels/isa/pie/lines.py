@@ -9,6 +9,7 @@ line by definition, and needs no such check.
 
 from collections.abc import Callable
 from functools import cache, lru_cache
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -72,9 +73,11 @@ def fit_int16(values: list[int]) -> bool:
 
 
 @lru_cache(maxsize=4)
-def lines_of(op: Op, placings: tuple[Placing, ...]) -> Lines | None:
-    """The cheapest that are exact, if any are. The channels take the placings in turn, but those
-    of an int16 layer each have a plain word."""
+def lines_of(op: Op, placings: tuple[Placing, ...], pixels: int) -> Lines | None:
+    """The cheapest that are exact, if any are, for each channel of so many pixels side by side.
+
+    The channels take the placings in turn, but those of an int16 layer each have a plain word.
+    """
     sums = sums_of(op)
     if not op.specialises or sums.extent.max() > INT32_MAX:
         return None
@@ -88,13 +91,18 @@ def lines_of(op: Op, placings: tuple[Placing, ...]) -> Lines | None:
     # A sum that lies high in its word leaves too few bits for a slope of two limbs.
     # Each try is the limbs of a slope, and the lowest place of an intercept.
     tries = [(2, 0)] * (placings == (Placing(),)) + [(3, 1), (3, 0)]
-    return next(filter(None, (_fitted(sums, stairs, placings, *own) for own in tries)), None)
+    lanes = list(zip([*range(len(sums.bias))] * pixels, cycle(placings)))
+    return next(filter(None, (_fitted(sums, stairs, lanes, *own) for own in tries)), None)
 
 
 def _fitted(
-    sums: Sums, stairs: Callable[[int], Stairs], placings: tuple[Placing, ...], limbs: int, low: int
+    sums: Sums,
+    stairs: Callable[[int], Stairs],
+    lanes: list[tuple[int, Placing]],
+    limbs: int,
+    low: int,
 ) -> Lines | None:
-    """With intercepts that have no limb below place `low`."""
+    """For each lane's channel and placing, with intercepts that have no limb below place `low`."""
     is_wide = sums.op.output.dtype.size > 1
     rises = sums.mantissas > 0 if is_wide else [first < last for first, last in sums.ends]
     bits = min(LIMB * limbs - 1 - max(sums.shifts[rises].tolist(), default=-1), _MOST_BITS)
@@ -104,8 +112,8 @@ def _fitted(
     may_bend = shows_negatives and not sums.is_onnx and sums.reals is None
     grain, top = -SIGN << LIMB * low, LIMB * (limbs - 1)
     rows, knees = [], []
-    for c, (first, last) in enumerate(sums.ends):
-        offset, unit = placings[c % len(placings)]
+    for c, (offset, unit) in lanes:
+        first, last = sums.ends[c]
         offset -= int(sums.bias[c])
         slope, intercept, bend = 0, first << bits, 0
         if is_wide:

@@ -89,6 +89,8 @@ class LanesTile(NamedTuple):
     multiplier: int
     # The channels of a whole block, if there is one, and of a last, narrow block.
     widths: tuple[int, ...]
+    # The neighbouring pixels that the one block of a layer with few channels has lanes for.
+    pixels: int
     dtype: DType
     finish: Finish
 
@@ -96,14 +98,14 @@ class LanesTile(NamedTuple):
 class _Finishing:
     """A layer's filters, and the constants that turn their sums into outputs."""
 
-    def __init__(self, op: Op, placings: tuple[Placing, ...]) -> None:
-        self._lines, self.model_bytes = lines_of(op, placings), weight_bytes_of(op)
+    def __init__(self, op: Op, placings: tuple[Placing, ...], pixels: int = 1) -> None:
+        self._lines, self.model_bytes = lines_of(op, placings, pixels), weight_bytes_of(op)
         self.finish: Finish
         is_wide = op.output.dtype is DType.INT16
         # What makes the low bytes of int16 inputs signed.
         flips = np.full(VECTOR_BYTES, -LOW_BYTE_OFFSET, np.int8)
         if self._lines:
-            self.finish, self.filters = self._lines.shape, sums_of(op).filters
+            self.finish, self.filters = self._lines.shape, np.tile(sums_of(op).filters, (pixels, 1))
             shared = [np.full(LANES, own, np.int16) for own in (SIGN, *integer_bounds(op))]
             if is_wide:
                 shared = [flips, *shared]
@@ -169,9 +171,19 @@ def pack_product(op: Op, by_rows: bool) -> Packing:
     return Packing(tile, [Blocks("weights", blocks, own.model_bytes), own.shared], LANES, 1, movers)
 
 
+def _side_by_side(op: Op) -> int:
+    """How many pixels of a depthwise layer share a vector. Their inputs must be neighbours too."""
+    window = window_of(op)
+    pixels = min(VECTOR_BYTES // window.out_channels, window.columns.outputs)
+    is_thin = window.in_channels == window.out_channels < LANES and window.columns.stride == 1
+    fits = is_thin and op.output.dtype is DType.INT8 and lines_of(op, IN_QACC, pixels)
+    return pixels if fits else 1
+
+
 def pack_depthwise(op: Op) -> Packing:
     """A block has a vector for each tap, and then the constants of each half of its channels."""
-    own = _Finishing(op, IN_QACC)
+    window, pixels = window_of(op), _side_by_side(op)
+    own = _Finishing(op, IN_QACC, pixels)
     count, taps = own.filters.shape
     blocks = []
     for first in range(0, count, VECTOR_BYTES):
@@ -179,8 +191,9 @@ def pack_depthwise(op: Op) -> Packing:
         halves = (own.constants(half) for half in (block[:LANES], block[LANES:]) if half)
         weights = own.filters[block].astype(np.int8).T
         blocks.append(_joined([*weights, *(part for half in halves for part in half)]))
+    count //= pixels
     widths = tuple(filter(None, (VECTOR_BYTES * (count >= VECTOR_BYTES), count % VECTOR_BYTES)))
-    tile = LanesTile(taps, depth_multiplier(window_of(op)), widths, op.output.dtype, own.finish)
+    tile = LanesTile(taps, depth_multiplier(window), widths, pixels, op.output.dtype, own.finish)
     return Packing(tile, [Blocks("weights", blocks, own.model_bytes), own.shared], VECTOR_BYTES)
 
 

@@ -6,16 +6,17 @@ A routine is priced for tensors that start on a vector, as all do but slices and
 import math
 from collections.abc import Hashable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from codegen.ir import DType, Op
 from codegen.ir.geometry import Window
 from codegen.kernels.assembly.xtensa.pie import VECTOR_BYTES
 from codegen.kernels.assembly.xtensa.pipeline import iteration_cycles, loop_cycles
-from codegen.kernels.isa.pie.packing import LANES
+from codegen.kernels.isa.pie.packing import LANES, LanesTile
 from codegen.kernels.isa.pie.routines import ROUTINES
 from codegen.kernels.isa.pie.routines.binary import EACH_VECTOR
 from codegen.kernels.isa.pie.routines.common import EACH_PIXEL
+from codegen.kernels.isa.pie.routines.depthwise import SIDE_BY_SIDE
 from codegen.kernels.nests.broadcast import merge_dimensions
 from codegen.kernels.nests.microkernel import Packing
 from codegen.kernels.nests.windows import TapGeometry, as_one_group, unpadded_share, window_of
@@ -98,15 +99,20 @@ def of_depthwise(op: Op, packing: Packing, speed: Speed, core: Core) -> Speed:
     window = window_of(op)
     count, pixel = window.out_channels, window.in_channels
     geometry = TapGeometry(window.columns.kernel, window.columns.size * pixel, pixel, pixel, count)
-    cycles, _, code_bytes = _priced(
+    priced = partial(
+        _priced,
         core,
         "depthwise_tile",
-        EACH_PIXEL,
         tile=packing.tile,
         geometry=geometry,
         alignments=tuple(_alignment(op.output.dtype, own) for own in (pixel, count)),
     )
-    border = (1 - unpadded_share(window)) * (_CALL + _TAP * window.taps)
+    (cycles, _, code_bytes), inside = priced(EACH_PIXEL), unpadded_share(window)
+    assert isinstance(packing.tile, LanesTile)
+    if (pixels := packing.tile.pixels) > 1:
+        joined = inside * window.columns.outputs // pixels * pixels / window.columns.outputs
+        cycles += joined * (priced(SIDE_BY_SIDE)[0] / pixels - cycles)
+    border = (1 - inside) * (_CALL + _TAP * window.taps)
     speed = replace(_of_packed(packing, speed, code_bytes), panel=window.columns.outputs)
     return replace(speed, per_output=(-(-count // VECTOR_BYTES) * cycles + border) / count)
 

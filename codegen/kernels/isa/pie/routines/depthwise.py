@@ -1,4 +1,4 @@
-"""The depthwise tile: one pixel by 16 channels, whose sums are the lanes of QACC."""
+"""The depthwise tile: 16 sums in the lanes of QACC, of one pixel or of a few narrow ones."""
 
 import math
 from collections.abc import Callable
@@ -17,9 +17,12 @@ from codegen.kernels.isa.pie.routines.requantise import by_lines, one_by_one, se
 from codegen.kernels.nests.windows import TapGeometry
 from codegen.target import Core
 
+SIDE_BY_SIDE = "Each few pixels, side by side."
 # A border pixel has its taps' addresses where a run has its count, and a block's offset in `IN`.
 _TAPS = PIXELS
 _FOUR, _TOTAL, _ADDRESSES = A10, A11, (A12, A13)
+# A run has no taps' addresses, and keeps the tile's `pixels` in one of their registers.
+_JOINED = A12
 # L32I takes offsets below this.
 _WORD_REACH = 1024
 # Given a tap's turn, a pointer and a count, it loads that many inputs.
@@ -41,16 +44,28 @@ def depthwise_tile(
     frame = asm.push(source=IN, out=OUT, channels=SPARE, pixels=PIXELS)
     pixel = _Pixel(asm, tile, geometry, alignments)
 
+    def compute(geometry: TapGeometry, width: int, pixels: int) -> int:
+        block_bytes = pixel.compute(pixels * width)
+        asm.move(IN, pixels * size * geometry.in_stride)
+        asm.move(OUT, pixels * size * geometry.out_stride)
+        asm.move(WEIGHTS, -block_bytes)
+        return block_bytes
+
     def block(width: int) -> None:
         if not geometry:
             pixel.compute(width)
             return
         asm("l32i", PIXELS, frame["pixels"])
-        with asm.counted_loop(common.EACH_PIXEL, PIXELS):
-            block_bytes = pixel.compute(width)
-            asm.move(IN, size * geometry.in_stride)
-            asm.move(OUT, size * geometry.out_stride)
-            asm.move(WEIGHTS, -block_bytes)
+        are_joined = tile.pixels > 1 and geometry.in_stride == geometry.out_stride == width
+        if are_joined:
+            asm("movi", _JOINED, tile.pixels)
+            asm("blt", PIXELS, _JOINED, singly := asm.label())
+            with asm.loop(SIDE_BY_SIDE, "bge", PIXELS, _JOINED):
+                compute(geometry, width, tile.pixels)
+                asm("sub", PIXELS, PIXELS, _JOINED)
+            asm.place(singly)
+        with asm.counted_loop(common.EACH_PIXEL, PIXELS, may_be_zero=are_joined):
+            block_bytes = compute(geometry, width, 1)
         asm.add_constant(WEIGHTS, WEIGHTS, block_bytes)
 
     if VECTOR_BYTES in tile.widths:
