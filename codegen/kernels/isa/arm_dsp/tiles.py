@@ -17,6 +17,7 @@ from codegen.kernels.isa.arm_dsp.packing import (
     pack_raised,
     raised,
     scale_words,
+    shifting_by_product,
     stored_key,
 )
 from codegen.kernels.nests.microkernel import Blocks, Movers, Packing
@@ -30,6 +31,10 @@ from codegen.kernels.requantise.slopes import sloped
 _BLOCK = 4
 # These keep a tile, with what calls it, within a code cache of 1 KiB.
 _MOST_CHUNKS = 20
+# The copying of each block, or the widening of each row, shares the cache with the tile.
+_MOST_SHARING_CHUNKS = 16
+# Chunks on any operands but int8 have more instructions.
+_MOST_OTHER_CHUNKS = 14
 _MOST_ROLLED_CHUNKS = 4
 _MOST_RARE_CHUNKS = 8
 _MOST_SLIDING_CYCLES = 190
@@ -67,6 +72,8 @@ class DspConvolution:
     is_raised: bool = False
     # Whether every call for 3 pixels has a count of 1.
     is_alone: bool = False
+    # Whether calls for 3 pixels read their weights from RAM.
+    is_copied: bool = False
 
 
 @dataclass(frozen=True)
@@ -112,6 +119,11 @@ def _stream(blocks: list[Array], channels: Channels) -> list[Blocks]:
     return [Blocks("weights", [block.astype(np.uint32) for block in blocks], channels.model_bytes)]
 
 
+def _fastest(op: Op) -> Channels:
+    """With the shortest epilogue that is exact."""
+    return shifting_by_product(sloped(op))
+
+
 def _turn(chunks: int, run: int, most: int) -> int:
     """The first chunk stands apart, to add the bias. The code has at most `most` chunks in all."""
     if chunks <= most:
@@ -127,8 +139,7 @@ def _turn(chunks: int, run: int, most: int) -> int:
 
 
 def _most_chunks(operands: Operands, most: int) -> int:
-    """Chunks on any operands but int8 have more instructions, so fewer of them fit the cache."""
-    return most - 6 * (operands != INT8 and most > _MOST_ROLLED_CHUNKS)
+    return most if operands == INT8 else min(most, _MOST_OTHER_CHUNKS)
 
 
 def longest_turn(operands: Operands, unrolls: bool) -> int:
@@ -140,7 +151,7 @@ def longest_turn(operands: Operands, unrolls: bool) -> int:
 def _paired(op: Op, filters: Array, place: tuple[int, ...], period: int, most: int) -> Packing:
     """3 pixels by 2 channels. `filters` are [channel, chunk, 2]."""
     operands, chunks = Operands.of(op), filters.shape[1]
-    channels, filters = operands.stored(sloped(op)), operands.as_bytes(filters)
+    channels, filters = operands.stored(_fastest(op)), operands.as_bytes(filters)
     most = _most_chunks(operands, most)
     period = math.lcm(period, operands.per_byte)
     # An odd last channel is packed twice.
@@ -174,8 +185,14 @@ def pack_convolution(op: Op, unrolls: bool) -> Packing:
     movers = Movers(
         "arm_dsp/widen", "arm_dsp/fill_lane", interleave=CHUNK, copy_block="arm_dsp/copy_block"
     )
-    assert isinstance(packing.tile, DspConvolution)
-    return packing._replace(movers=movers, only_tile=replace(packing.tile, is_alone=True))
+    tile, operands = packing.tile, Operands.of(op)
+    assert isinstance(tile, DspConvolution)
+    turn = _turn(count, operands.per_byte, _most_chunks(operands, min(most, _MOST_SHARING_CHUNKS)))
+    return packing._replace(
+        movers=movers,
+        only_tile=replace(tile, is_alone=True),
+        copied_tile=replace(tile, turn=turn, is_copied=True),
+    )
 
 
 def chunks_in_row(window: Window) -> int:
@@ -190,9 +207,8 @@ def pack_direct(op: Op) -> Packing:
     run, size = chunks_in_row(window), 4 if overlaps else 2
     pixel_bytes = window.columns.stride * window.depth * size
     place = run, 2 * size, 2 * pitch * window.rows.dilation, pixel_bytes, 3 * pixel_bytes
-    return _paired(op, chunks, place, run, _MOST_CHUNKS - 1)._replace(
-        movers=Movers("arm_dsp/widen_row")
-    )
+    most = min(_MOST_SHARING_CHUNKS, _most_chunks(Operands.of(op), _MOST_CHUNKS) - 1)
+    return _paired(op, chunks, place, run, most)._replace(movers=Movers("arm_dsp/widen_row"))
 
 
 def _row_cycles(window: Window, pixels: int) -> int:
@@ -223,7 +239,7 @@ def sliding_pixels(window: Window) -> int:
 
 def pack_planes(op: Op) -> Packing:
     """For each channel: its bias, its rows' pairs of taps, and its scale."""
-    window, channels = lying(window_of(op)), sloped(op)
+    window, channels = lying(window_of(op)), _fastest(op)
     rows, taps, stride = window.rows.kernel, window.columns.kernel, window.columns.stride
     filters = np.pad(channels.filters.reshape(-1, rows, taps), ((0, 0), (0, 0), (0, 1)))
     firsts = np.array(sliding.weight_pairs(taps, stride))
@@ -241,7 +257,7 @@ def pack_planes(op: Op) -> Packing:
 
 def pack_winograd(op: Op) -> Packing:
     """The filters stay as they are, in the order in which a block's forms are made of them."""
-    window, channels = window_of(op), sloped(op)
+    window, channels = window_of(op), _fastest(op)
     tile = DspWinograd(window.rows.kernel, window.depth, channels.epilogue)
     filters = channels.filters.reshape(
         -1, 2, tile.rows, 3, tile.depth // (2 * tile.turn), tile.turn // 2, CHUNK
@@ -254,7 +270,9 @@ def pack_winograd(op: Op) -> Packing:
 
 
 def pack_dense(op: Op, unrolls: bool) -> Packing:
-    return pack_vectors(channels_of(op), window_of(op), unrolls, Operands.of(op))
+    return pack_vectors(
+        shifting_by_product(channels_of(op)), window_of(op), unrolls, Operands.of(op)
+    )
 
 
 def pack_vectors(
@@ -274,7 +292,7 @@ def pack_vectors(
 
 def pack_depthwise(op: Op) -> Packing:
     """4 channels to a pass, and 2 taps to an SMLAD."""
-    channels = channels_of(op)
+    channels = shifting_by_product(channels_of(op))
     count, taps = channels.filters.shape
     blocks = [_depthwise_block(channels, min(c, count - _BLOCK)) for c in range(0, count, _BLOCK)]
     tile = DspDepthwise(taps, -count % _BLOCK, channels.epilogue)
