@@ -103,7 +103,7 @@ class _Finishing:
         self.finish: Finish
         is_wide = op.output.dtype is DType.INT16
         # What makes the low bytes of int16 inputs signed.
-        flips = np.full(VECTOR_BYTES, -LOW_BYTE_OFFSET, np.int8)
+        flips: Array = np.full(VECTOR_BYTES, -LOW_BYTE_OFFSET, np.int8)
         if self._lines:
             self.finish, self.filters = self._lines.shape, np.tile(sums_of(op).filters, (pixels, 1))
             shared = [np.full(LANES, own, np.int16) for own in (SIGN, *integer_bounds(op))]
