@@ -36,8 +36,9 @@ _MOST_SHARING_CHUNKS = 16
 # Chunks on any operands but int8 have more instructions.
 _MOST_OTHER_CHUNKS = 14
 _MOST_ROLLED_CHUNKS = 4
-_MOST_RARE_CHUNKS = 8
 _MOST_SLIDING_CYCLES = 190
+# A tile for leftover pixels seldom runs, so it is kept short to save flash.
+_MOST_RARE_CHUNKS = 8
 
 
 @dataclass(frozen=True)
