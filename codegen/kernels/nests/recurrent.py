@@ -69,7 +69,7 @@ class GateScales(NamedTuple):
 
     @classmethod
     def typical(cls) -> "GateScales":
-        """For the sample that a routine is priced on."""
+        """For the specimen that a routine is priced on."""
         return cls((Multiplier(0x5A827999, -3),) * (SHOWING + 1), 1, 0, 1)
 
     def words(self) -> Array:

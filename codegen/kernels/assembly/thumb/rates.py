@@ -1,6 +1,6 @@
 """What a tile costs for each MAC and each output, worked out from its loops.
 
-To build every candidate's own routine would slow compiling, so a tile is priced on a *sample*:
+To build every candidate's own routine would slow compiling, so a tile is priced on a *specimen*:
 the routine for a typical layer with the same types and the same stages in its epilogue.
 """
 
@@ -105,7 +105,7 @@ def unrolled_rates(routine: Routine, core: Core, outputs: int) -> Rates:
 
 
 def typical(epilogue: Epilogue) -> Epilogue:
-    """The same stages with fixed numbers, so that layers can share a sample."""
+    """The same stages with fixed numbers, so that layers can share a specimen."""
 
     def fixed(stage: Stage) -> Stage:
         if isinstance(stage, Bound):

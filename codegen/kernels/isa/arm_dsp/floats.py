@@ -30,7 +30,7 @@ from codegen.target import Core
 
 _FLOATS = ("float32",)
 _USUAL_PIXELS, _MOST_PIXELS = 4, 5
-# Enough for a sample of any shape to have an inner loop.
+# Enough for a specimen of any shape to have an inner loop.
 _SAMPLE_INPUTS = 49
 
 
@@ -61,9 +61,11 @@ def _pack_depthwise(op: Op) -> Packing:
 @cache
 def _rates(core: Core, epilogue: Epilogue, pixels: int, width: int) -> Rates:
     tile, strides = PlainTile(_SAMPLE_INPUTS, epilogue), (_SAMPLE_INPUTS, _SAMPLE_INPUTS)
-    sample = float_tile(core, tile=tile, pixels=pixels, width=width, strides=strides, aligned=True)
+    specimen = float_tile(
+        core, tile=tile, pixels=pixels, width=width, strides=strides, aligned=True
+    )
     # These tiles load several weights at once, and so lose nothing by changing memories.
-    return product_rates(sample, core, pixels * width)._replace(per_mac_from_flash=0)
+    return product_rates(specimen, core, pixels * width)._replace(per_mac_from_flash=0)
 
 
 def _product_speed(op: Op, speed: Speed, core: Core) -> Speed:
@@ -86,8 +88,8 @@ def _usual_speed(_: Op, speed: Speed, core: Core, pixels: int, width: int) -> Sp
 @cache
 def _depthwise_rates(core: Core, tile: PlainTile) -> Rates:
     geometry = (tile.length, 0, 1, 1, 1)
-    sample = float_depthwise(core, tile=tile, geometry=geometry, aligned=True)
-    return unrolled_rates(sample, core, outputs=1)
+    specimen = float_depthwise(core, tile=tile, geometry=geometry, aligned=True)
+    return unrolled_rates(specimen, core, outputs=1)
 
 
 def _depthwise_speed(op: Op, speed: Speed, core: Core) -> Speed:

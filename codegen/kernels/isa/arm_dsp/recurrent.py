@@ -32,8 +32,8 @@ def _pack(matrix: Matrix, operands: Operands = INT8) -> Packing:
 
 @cache
 def _gate_cycles(core: Core) -> float:
-    sample = gates(core, units=1, fixed=GateScales.typical(), is_limited=False)
-    return innermost_cycles(sample, core)
+    specimen = gates(core, units=1, fixed=GateScales.typical(), is_limited=False)
+    return innermost_cycles(specimen, core)
 
 
 def _speed(op: Op, speed: Speed, core: Core) -> Speed:

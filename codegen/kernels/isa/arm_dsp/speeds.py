@@ -27,13 +27,13 @@ from codegen.kernels.requantise.epilogue import AddBias, Bound, Epilogue, Reduce
 from codegen.kernels.requantise.slopes import may_slope
 from codegen.target import Core
 
-# The distance between a sample's pixels. Any that an immediate offset reaches costs the same.
+# The distance between a specimen's pixels. Any that an immediate offset reaches costs the same.
 _STRIDE = 64
 _BARE = Epilogue((AddBias(), Slope(8)))
 
 
 def _epilogue(op: Op, slopes: bool = True) -> Epilogue:
-    """For a sample. To fit a `Slope` is slow, so one is taken to fit wherever it may."""
+    """For a specimen. To fit a `Slope` is slow, so one is taken to fit wherever it may."""
     channels = channels_of(op)
     stages = Operands.of(op).stored_epilogue(typical(channels.epilogue))
     if not (slopes and may_slope(channels)):
@@ -44,7 +44,7 @@ def _epilogue(op: Op, slopes: bool = True) -> Epilogue:
 
 
 def _operands(op: Op) -> tuple[Operands, bool]:
-    """For a sample, with whether its channels are mixed in pairs."""
+    """For a specimen, with whether its channels are mixed in pairs."""
     operands = Operands.of(op)
     mixed = can_mix(channels_of(op).worst, operands)
     return replace(operands.in_code, weight_zero=int(bool(operands.in_code.weight_zero))), mixed
@@ -58,8 +58,8 @@ def _channel_bytes(op: Op) -> int:
 @cache
 def _dense(core: Core, operands: Operands, mixed: bool, epilogue: Epilogue, unrolls: bool) -> Rates:
     tile = tiles.DspProduct(16 * CHUNK, mixed, epilogue, unrolls, operands)
-    sample = dense.dense_tile(core, tile=tile, pixels=1, width=4, strides=(0, 0), aligned=True)
-    return product_rates(sample, core, outputs=4)
+    specimen = dense.dense_tile(core, tile=tile, pixels=1, width=4, strides=(0, 0), aligned=True)
+    return product_rates(specimen, core, outputs=4)
 
 
 def of_dense(op: Op, speed: Speed, core: Core, unrolls: bool) -> Speed:
@@ -84,14 +84,14 @@ def _paired(
     tile = tiles.DspConvolution(
         chunks, chunks, 12, 0, 4, 12 * chunks, mixed, epilogue, turn, operands, is_raised=is_raised
     )
-    sample = convolution.conv_tile(core, tile=tile, pixels=pixels, width=2, strides=(0, _STRIDE))
-    return product_rates(sample, core, outputs=2 * pixels)
+    specimen = convolution.conv_tile(core, tile=tile, pixels=pixels, width=2, strides=(0, _STRIDE))
+    return product_rates(specimen, core, outputs=2 * pixels)
 
 
 def _over(op: Op, speed: Speed, core: Core, inputs: int, unrolls: bool = True) -> Speed:
     """Of the 3x2 tile, whose sums are padded to this many inputs."""
     window, operands = window_of(op), _operands(op)
-    # The epilogue does not change the inner loop, so only the short sample needs the layer's own.
+    # The epilogue does not change the inner loop, so only the short specimen needs the layer's own.
     sums, lone = (_paired(core, *operands, _BARE, unrolls, pixels) for pixels in (speed.tile, 1))
     per_output = _paired(core, *operands, _epilogue(op), False, speed.tile).per_output
     rates = sums._replace(per_output=per_output)
@@ -165,10 +165,10 @@ def of_winograd(op: Op, speed: Speed, core: Core) -> Speed:
 @cache
 def _sliding(core: Core, tile: tiles.DspSliding, pixels: int, repeats: bool) -> Rates:
     distances = (_STRIDE,) * 6
-    sample = planes.plane_tile(
+    specimen = planes.plane_tile(
         core, tile=tile, pixels=pixels, width=4, repeats=repeats, geometry=distances
     )
-    return unrolled_rates(sample, core, pixels)
+    return unrolled_rates(specimen, core, pixels)
 
 
 def of_planes(op: Op, speed: Speed, core: Core) -> Speed:
@@ -193,8 +193,8 @@ def of_planes(op: Op, speed: Speed, core: Core) -> Speed:
 def _depthwise(core: Core, taps: int, epilogue: Epilogue, is_border: bool) -> Rates:
     tile = tiles.DspDepthwise(taps, 0, epilogue)
     geometry = None if is_border else (taps, 0, 4, _STRIDE, _STRIDE)
-    sample = depthwise.depthwise_tile(core, tile=tile, geometry=geometry, aligned=True)
-    return unrolled_rates(sample, core, outputs=4)
+    specimen = depthwise.depthwise_tile(core, tile=tile, geometry=geometry, aligned=True)
+    return unrolled_rates(specimen, core, outputs=4)
 
 
 def of_depthwise(op: Op, speed: Speed, core: Core) -> Speed:

@@ -76,10 +76,10 @@ def _pack_depthwise(op: Op) -> Packing:
 @cache
 def _rates(core: Core, epilogue: Epilogue, pixels: int) -> Rates:
     tile, width = PlainTile(STRIDE, epilogue), _LANES * _SUMS // pixels
-    sample = float_tile(
+    specimen = float_tile(
         core, tile=tile, pixels=pixels, width=width, strides=(STRIDE, STRIDE), aligned=True
     )
-    return product_rates(sample, core, pixels * width)
+    return product_rates(specimen, core, pixels * width)
 
 
 def _product_speed(op: Op, speed: Speed, core: Core) -> Speed:
@@ -99,8 +99,8 @@ def _usual_speed(_: Op, speed: Speed, core: Core, pixels: int) -> Speed:
 @cache
 def _depthwise_rates(core: Core, tile: PlainTile) -> Rates:
     geometry = (tile.length, 0, _LANES, STRIDE, STRIDE)
-    sample = float_depthwise(core, tile=tile, geometry=geometry, aligned=True)
-    return unrolled_rates(sample, core, _LANES)
+    specimen = float_depthwise(core, tile=tile, geometry=geometry, aligned=True)
+    return unrolled_rates(specimen, core, _LANES)
 
 
 def _depthwise_speed(op: Op, speed: Speed, core: Core) -> Speed:
@@ -110,8 +110,8 @@ def _depthwise_speed(op: Op, speed: Speed, core: Core) -> Speed:
 
 @cache
 def _pair_cycles(core: Core, epilogue: Epilogue) -> float:
-    sample = float_pairs(core, symbol="+", moves=(True, True), epilogue=epilogue)
-    return innermost_cycles(sample, core) / _LANES
+    specimen = float_pairs(core, symbol="+", moves=(True, True), epilogue=epilogue)
+    return innermost_cycles(specimen, core) / _LANES
 
 
 def _binary_speed(op: Op, speed: Speed, core: Core) -> Speed:
@@ -121,10 +121,10 @@ def _binary_speed(op: Op, speed: Speed, core: Core) -> Speed:
 @cache
 def _maximum_cycles(core: Core) -> tuple[float, float]:
     """For each input of a window, and for the rest of the work on an output."""
-    sample = largest_float(
+    specimen = largest_float(
         core, strides=(STRIDE, _LANES), dtype=DType.FLOAT32, clamp=Clamp(None, None), ragged=True
     )
-    pixel, _, whole = (loop_cost(loop, core).cycles / _LANES for loop in sample.listing.loops)
+    pixel, _, whole = (loop_cost(loop, core).cycles / _LANES for loop in specimen.listing.loops)
     return pixel, whole - pixel
 
 

@@ -36,8 +36,8 @@ def _pack(matrix: Matrix, values: DType = DType.INT8) -> Packing:
 @cache
 def _tile_rates(core: Core, values: DType) -> Rates:
     tile = PlainTile(8 * _VECTOR_BYTES, Epilogue((AddBias(),)), values)
-    sample = whole_sums(core, tile=tile, pixels=1, width=_CHANNELS, strides=(0, 0), aligned=True)
-    return product_rates(sample, core, _CHANNELS)
+    specimen = whole_sums(core, tile=tile, pixels=1, width=_CHANNELS, strides=(0, 0), aligned=True)
+    return product_rates(specimen, core, _CHANNELS)
 
 
 @cache

@@ -42,8 +42,8 @@ def _pack(op: Op) -> Packing:
 
 @cache
 def _rates(core: Core, tile: HeliumRow) -> Rates:
-    sample = row_tile(core, tile=tile, pixels=2 * _PIXELS, geometry=(STRIDE, STRIDE, 0, 0))
-    return unrolled_rates(sample, core, _PIXELS)
+    specimen = row_tile(core, tile=tile, pixels=2 * _PIXELS, geometry=(STRIDE, STRIDE, 0, 0))
+    return unrolled_rates(specimen, core, _PIXELS)
 
 
 def _speed(op: Op, speed: Speed, core: Core) -> Speed:

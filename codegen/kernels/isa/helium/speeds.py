@@ -19,11 +19,11 @@ from codegen.kernels.requantise.channels import channels_of
 from codegen.kernels.requantise.epilogue import AddBias, Epilogue
 from codegen.target import Core
 
-# The distance between a sample's pixels. Any that an immediate offset reaches costs the same.
+# The distance between a specimen's pixels. Any that an immediate offset reaches costs the same.
 STRIDE = 64
 # Of trained weights, about this many taps are sure to add up within 16 bits.
 _TAPS_IN_A_SUM = 3
-# In vectors. A short window needs no inner loop, and has a sample of its own length.
+# In vectors. A short window needs no inner loop, and has a specimen of its own length.
 _SHORT_WINDOW, _LONG_WINDOW = 1, 24
 
 
@@ -39,11 +39,11 @@ def _product(
 ) -> Rates:
     length = vectors * VECTOR_BYTES // operands.values.size
     tile = tiles.HeliumProduct(length, epilogue, unrolls, operands)
-    sample = convolution.conv_tile(
+    specimen = convolution.conv_tile(
         core, tile=tile, pixels=pixels, width=width, strides=(length, STRIDE), aligned=True
     )
-    has_inner_loop = len(sample.listing.loops) > 2
-    return (product_rates if has_inner_loop else unrolled_rates)(sample, core, pixels * width)
+    has_inner_loop = len(specimen.listing.loops) > 2
+    return (product_rates if has_inner_loop else unrolled_rates)(specimen, core, pixels * width)
 
 
 def of_product(op: Op, speed: Speed, core: Core, unrolls: bool) -> Speed:
@@ -53,10 +53,10 @@ def of_product(op: Op, speed: Speed, core: Core, unrolls: bool) -> Speed:
     width = tiles.product_width(window, pixels)
     epilogue = operands.stored_epilogue(typical(channels_of(op).epilogue))
     # The loop that corrects for a zero point of the weights is short, and is left out.
-    sample = replace(operands, weight_zero=0), epilogue, unrolls, pixels, width
+    specimen = replace(operands, weight_zero=0), epilogue, unrolls, pixels, width
     lanes = VECTOR_BYTES // operands.values.size
     vectors = passes(length, lanes)
-    rates = _product(core, *sample, vectors if vectors <= _SHORT_WINDOW else _LONG_WINDOW)
+    rates = _product(core, *specimen, vectors if vectors <= _SHORT_WINDOW else _LONG_WINDOW)
     per_pixel = passes(outputs, width) * width * rates.per_output + rates.per_outer / pixels
     if window.taps > 1 or window.is_padded:
         are_runs = window.groups == window.columns.dilation == 1
@@ -80,8 +80,8 @@ def _depthwise(core: Core, taps: int, width: int, epilogue: Epilogue) -> Rates:
     firsts = range(0, taps, _TAPS_IN_A_SUM)
     sums = tuple(range(first, min(first + _TAPS_IN_A_SUM, taps)) for first in firsts)
     tile, geometry = tiles.HeliumDepthwise(sums, width, 0, epilogue), (taps, 0, 16, STRIDE, STRIDE)
-    sample = depthwise.depthwise_tile(core, tile=tile, geometry=geometry, aligned=True)
-    return unrolled_rates(sample, core, width)
+    specimen = depthwise.depthwise_tile(core, tile=tile, geometry=geometry, aligned=True)
+    return unrolled_rates(specimen, core, width)
 
 
 def of_depthwise(op: Op, speed: Speed, core: Core) -> Speed:

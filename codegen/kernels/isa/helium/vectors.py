@@ -42,12 +42,12 @@ _NO_CEILING = Rule(
 def _panel_row_cycles(core: Core, depth: int) -> float:
     """For one row of a whole panel, with a zero point on each side."""
     rescale = Rescale(RoundingMode.TWICE, TYPICAL_SCALE)
-    sample = panel_tile(
+    specimen = panel_tile(
         core, width=_LANES, depth=depth, zeros=(1, 1), rescale=rescale, out_stride=STRIDE
     )
     # The last loop is over rows. If the sums are loops too, the two before it lie within it, and
     # its own cycles have the first chunk and one more.
-    *others, row = (loop_cost(loop, core).cycles for loop in sample.listing.loops)
+    *others, row = (loop_cost(loop, core).cycles for loop in specimen.listing.loops)
     return row + (passes(depth) - 2) * sum(others[-2:])
 
 
@@ -62,7 +62,7 @@ def _binary_cycles(core: Core, is_product: bool, dtype: DType, epilogue: Epilogu
     """For each result. In a sum, one operand has the larger scale, and so needs only a gain."""
     gained = Term(1) if is_product else Term(1, 2**14)
     scaled = gained if is_product else replace(gained, multiplier=_TYPICAL_MULTIPLIER)
-    sample = binary_run(
+    specimen = binary_run(
         core,
         output=(dtype, 0, Clamp(None, None)),
         symbol="*" if is_product else "+",
@@ -70,7 +70,7 @@ def _binary_cycles(core: Core, is_product: bool, dtype: DType, epilogue: Epilogu
         epilogue=epilogue,
         rest=0,
     )
-    return innermost_cycles(sample, core) / _LANES
+    return innermost_cycles(specimen, core) / _LANES
 
 
 def _of_binary(op: Op, speed: Speed, core: Core) -> Speed:
@@ -83,8 +83,8 @@ def _of_binary(op: Op, speed: Speed, core: Core) -> Speed:
 @cache
 def _dot_cycles(core: Core, dtype: DType) -> float:
     """For each product. Of int8 operands, both are taken to have a zero point."""
-    sample = sums.dot(core, types=(dtype, dtype), zeros=(1, 1) if dtype.size == 1 else (0, 0))
-    return innermost_cycles(sample, core) * dtype.size / VECTOR_BYTES
+    specimen = sums.dot(core, types=(dtype, dtype), zeros=(1, 1) if dtype.size == 1 else (0, 0))
+    return innermost_cycles(specimen, core) * dtype.size / VECTOR_BYTES
 
 
 def _of_dot(op: Op, speed: Speed, core: Core) -> Speed:
