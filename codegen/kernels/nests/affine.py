@@ -1,12 +1,13 @@
 """ADD and SUB of bytes as one affine map in 32 bits, checked against all 65,536 results."""
 
+import math
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from codegen.ir import DType, Op, Rounding
+from codegen.ir import Array, DType, Op, Rounding
 from codegen.kernels.nests.broadcast import both_move
 from codegen.kernels.protocol import Rule
 from codegen.ops.arithmetic.activation import Clamp, output_clamp
@@ -38,13 +39,12 @@ def affine_of(
     b = np.arange(dtype.limits[0], dtype.limits[1] + 1, dtype=np.int64)
     a, largest = b[:, None], int(np.abs(b).max())
     combined = terms[0].apply(a) + sign * terms[1].apply(b)
-    steps = (rescale_to_even if rounding is Rounding.ONNX else rescale)(combined, *multiplier)
-    levels = clamp.apply(steps.astype(np.int64) + zero_point).astype(np.int64)
+    levels = true_levels(combined, multiplier, rounding, zero_point, clamp)
     # Beyond an end of the clamp, the map is free to be any lower or any higher.
     reached, short = levels != clamp.low, levels != clamp.high
     if not reached.any() or not short.any():
         return None
-    first, second = (term.gain * _real(term.multiplier) * _real(multiplier) for term in terms)
+    first, second = (real_slope(term, multiplier) for term in terms)
     middle = zero_point - first * terms[0].zero_point - sign * second * terms[1].zero_point
     reach = largest * (first + second) + abs(middle) + 2
     bits = int(np.log2(INT32_MAX / reach))
@@ -58,8 +58,18 @@ def affine_of(
     return None
 
 
-def _real(multiplier: Multiplier | None) -> float:
-    return multiplier.mantissa * 2.0 ** (multiplier.shift - 31) if multiplier else 1.0
+def true_levels(
+    combined: Array, multiplier: Multiplier, rounding: Rounding, zero_point: int, clamp: Clamp
+) -> Array:
+    """What the layer stores for these sums or products of its terms, as int64."""
+    scaled = (rescale_to_even if rounding is Rounding.ONNX else rescale)(combined, *multiplier)
+    return clamp.apply(scaled.astype(np.int64) + zero_point).astype(np.int64)
+
+
+def real_slope(term: Term, multiplier: Multiplier) -> float:
+    """How much the result would rise with one operand, if nothing were rounded."""
+    factors = filter(None, (term.multiplier, multiplier))
+    return term.gain * math.prod(own.mantissa * 2.0 ** (own.shift - 31) for own in factors)
 
 
 def _is_affine(op: Op) -> bool:

@@ -13,8 +13,9 @@ import numpy as np
 
 from codegen.ir import Rounding
 from codegen.kernels.isa.pie.lines import LIMB, fit_int16, limbs_of
+from codegen.kernels.nests.affine import real_slope, true_levels
 from codegen.ops.arithmetic.activation import Clamp
-from codegen.ops.arithmetic.fixed_point import Multiplier, rescale, rescale_to_even
+from codegen.ops.arithmetic.fixed_point import Multiplier
 from codegen.ops.elementwise.binary import Term
 
 # With more, an intercept would not fit two limbs and a `unit`.
@@ -44,7 +45,7 @@ def affine_of(
 ) -> Affine | None:
     a, b = np.arange(-128, 128, dtype=np.int64)[:, None], np.arange(-128, 128, dtype=np.int64)
     first, second = terms[0].apply(a), terms[1].apply(b)
-    reals = [term.gain * _real(term.multiplier) * _real(multiplier) for term in terms]
+    reals = [real_slope(term, multiplier) for term in terms]
     u, v, knee = a, b, 0
     if symbol == "*":
         combined, knee = first * second, -terms[0].zero_point * terms[1].zero_point
@@ -54,8 +55,7 @@ def affine_of(
     else:
         combined = first + second
     is_onnx = rounding is Rounding.ONNX
-    levels = (rescale_to_even if is_onnx else rescale)(combined, *multiplier) + zero_point
-    levels = clamp.apply(levels.astype(np.int64)).astype(np.int64)
+    levels = true_levels(combined, multiplier, rounding, zero_point, clamp)
     bits = min(31 - int(np.frexp(max(map(abs, reals)))[1]), _MOST_BITS)
     if bits < LIMB:
         return None
@@ -77,7 +77,3 @@ def affine_of(
         if intercept * unit < end and fit_int16([*limbs, unit, -bend]):
             return Affine(bits, tuple(limbs), unit, bend, knee)
     return None
-
-
-def _real(multiplier: Multiplier | None) -> float:
-    return multiplier.mantissa * 2.0 ** (multiplier.shift - 31) if multiplier else 1.0
