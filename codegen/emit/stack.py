@@ -32,7 +32,7 @@ _LIBRARY_FRAMES = 2
 _RUNTIME = 64
 # Reducing a large angle takes most of what a sine or a cosine needs.
 _MATH = {
-    **dict.fromkeys(("erfcf", "expf", "expm1f", "fmodf", "logf", "powf", "sqrtf"), 192),
+    **dict.fromkeys(("atanf", "erfcf", "expf", "expm1f", "fmodf", "logf", "powf", "sqrtf"), 192),
     **dict.fromkeys(("sinf", "cosf"), 768),
 }
 _VENDOR = 1024

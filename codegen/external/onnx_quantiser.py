@@ -54,9 +54,9 @@ _ROLES = {kind: role for role, kinds in _KINDS.items() for kind in kinds.split()
 _KEEPING_SCALE = ("AveragePool", "GlobalMaxPool", "MaxPool", "ReduceMax", "ReduceMin", "Resize")
 # These are functions of one value, where their other inputs are single constants.
 _BY_VALUE = (
-    "Abs Add Ceil Celu Clip Cos Cosh Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu "
-    "Log Max Min Mish Mul Neg Pow PRelu QuickGelu Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh "
-    "Softplus Softsign Sqrt Sub Swish Tan Tanh ThresholdedRelu"
+    "Abs Acos Add Asin Atan Ceil Celu Clip Cos Cosh Div Elu Erf Exp Floor Gelu HardSigmoid "
+    "HardSwish LeakyRelu Log Max Min Mish Mul Neg Pow PRelu QuickGelu Reciprocal Relu Round Selu "
+    "Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Swish Tan Tanh ThresholdedRelu"
 )
 # They choose the best of their inputs.
 _PICKING = ("ArgMax", "ArgMin", "NonMaxSuppression", "TopK")

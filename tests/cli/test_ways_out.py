@@ -52,11 +52,11 @@ def test_a_cut_keeps_the_sound_outputs_and_all_that_the_others_are_made_from(tmp
     net = Net()
     x = net.input(4)
     sound, left, right = net.Abs(x), net.Neg(x), net.Exp(x)
-    path = net.save(tmp_path, net.Add(net.Acos(left), net.Mul(right, np.float32([2]))), sound)
+    path = net.save(tmp_path, net.Add(net.Acosh(left), net.Mul(right, np.float32([2]))), sound)
     assert "--outputs Abs_0:0,Neg_1:0,Mul_4:0." in refusal(path)
     lite2c(f"compile {path} -o {tmp_path / 'out'} --outputs Abs_0:0,Neg_1:0,Mul_4:0")
 
 
 def test_no_cut_is_offered_for_a_first_layer(tmp_path):
     net = Net()
-    assert "--outputs" not in refusal(net.save(tmp_path, net.Relu(net.Acos(net.input(4)))))
+    assert "--outputs" not in refusal(net.save(tmp_path, net.Relu(net.Acosh(net.input(4)))))

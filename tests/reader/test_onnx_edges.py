@@ -77,6 +77,14 @@ def hyperbolics_reach_the_largest_float(cases):
     cases.expect(cases.net.Cosh(source), [*np.cosh(values.astype(float)), INF, INF, NAN])
 
 
+def angles_reach_the_ends_of_their_ranges(cases):
+    values = np.float32([-1, -0.9999999, -0.5, 0, 1e-9, 0.7, 0.9999999, 1])
+    source, exact = cases.given([*values, -3, INF, NAN]), values.astype(float)
+    cases.expect(cases.net.Asin(source), [*np.arcsin(exact), NAN, NAN, NAN])
+    cases.expect(cases.net.Acos(source), [*np.arccos(exact), NAN, NAN, NAN])
+    cases.expect(cases.net.Atan(source), np.arctan([*exact, -3, INF, NAN]))
+
+
 def a_window_may_cover_only_padding(cases):
     source, own = cases.given([[[1, 2]]]), {"kernel_shape": [2], "dilations": [3], "pads": [1, 2]}
     cases.expect(cases.net.AveragePool(source, **own), [0, 1])
@@ -101,6 +109,7 @@ FAMILIES = [
     clip_takes_each_bound_by_its_sign,
     remainders_take_the_lowest_integer,
     hyperbolics_reach_the_largest_float,
+    angles_reach_the_ends_of_their_ranges,
     a_window_may_cover_only_padding,
     same_padding_counts_the_dilation,
     a_resize_uses_its_scale_where_the_size_stays,

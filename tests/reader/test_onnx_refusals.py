@@ -33,16 +33,16 @@ def _classifier(net):
 
 def test_every_obstacle_is_listed_by_its_onnx_name(tmp_path):
     net = Net()
-    volume = net.Conv(net.Acos(net.input(1, 1, 4, 4, 4)), net.weights(1, 1, 2, 2, 2))
+    volume = net.Conv(net.Acosh(net.input(1, 1, 4, 4, 4)), net.weights(1, 1, 2, 2, 2))
     indices = net.MaxPool(volume, kernel_shape=[1, 1, 1], outputs=2)[1]
     net.Det(volume)
-    path = net.save(tmp_path, indices, net.Atan(net.Mystery(volume, domain="com.microsoft")))
+    path = net.save(tmp_path, indices, net.Atanh(net.Mystery(volume, domain="com.microsoft")))
     message = refusal(path)
     for entry in (
-        "layer 0 (acos_0): Acos: this operator is not supported",
+        "layer 0 (acosh_0): Acosh: this operator is not supported",
         "layer 2 (maxpool_2): MaxPool: the output Indices is not supported",
         "layer 4 (mystery_4): com.microsoft.Mystery: this operator",
-        "layer 5 (atan_5): Atan: this operator",
+        "layer 5 (atanh_5): Atanh: this operator",
     ):
         assert entry in message
     assert "Det" not in message

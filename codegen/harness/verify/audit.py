@@ -21,7 +21,7 @@ _HEADERS = frozenset(("stdint.h", "stddef.h", "string.h", "math.h"))
 # It names Espressif's chip for an `#error`, and is included only where it exists.
 _OPTIONAL_HEADER = "sdkconfig.h"
 _MATH_FUNCTIONS = (
-    *("ceilf", "cosf", "erfcf", "expf", "expm1f", "floorf", "fmodf"),
+    *("atanf", "ceilf", "cosf", "erfcf", "expf", "expm1f", "floorf", "fmodf"),
     *("logf", "powf", "rintf", "roundf", "sinf", "sqrtf", "tanhf"),
 )
 _LIBRARY = frozenset(("memcpy", "memmove", "memset", *_MATH_FUNCTIONS))

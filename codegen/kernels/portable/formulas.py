@@ -26,6 +26,7 @@ _OF_ANY_TYPE = {
 
 _OF_FLOATS = {
     "ABS": "a < 0.0f ? -a : a",
+    "ATAN": "atanf(a)",
     "CEIL": "ceilf(a)",
     "COS": "cosf(a)",
     "ELU": "a < 0.0f ? expm1f(a) : a",

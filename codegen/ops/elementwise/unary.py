@@ -274,6 +274,7 @@ _QUANTISED = ("int8", "uint8", "int16")
 
 OPERATORS: dict[str, Unary] = {
     "ABS": Rescaled(np.abs, "int8", "int16", "raw int16", "int32"),
+    "ATAN": Internal(np.arctan),
     "CEIL": Unary(np.ceil),
     "COS": Unary(np.cos),
     "ELU": Unary(lambda x: np.where(x < 0, np.expm1(x), x), "int8"),

@@ -19,7 +19,7 @@ from codegen.support.errors import BadLayer
 _FUNCTIONS = {
     **{kind: kind.upper() for kind in ("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Neg")},
     **{kind: kind.upper() for kind in ("Round", "Sign", "Sin", "Softplus", "Sqrt", "Tanh")},
-    **{kind: kind.upper() for kind in ("Expm1", "Log1p")},
+    **{kind: kind.upper() for kind in ("Atan", "Expm1", "Log1p")},
     **{f"Bitwise{kind}": f"BITS_{kind.upper()}" for kind in ("And", "Not", "Or", "Xor")},
     "And": "LOGICAL_AND",
     "HardSwish": "HARD_SWISH",
@@ -159,6 +159,18 @@ def _hyperbolic(kind: str, b: Builder, node: Node) -> Tensor:
     return cosh if kind == "Cosh" else b.layer("MUL", cosh, b.layer("TANH", node[0]))
 
 
+def _arc_sine(b: Builder, sine: Tensor) -> Tensor:
+    # Near 1, (1 - x)(1 + x) keeps the digits that 1 - x * x would lose.
+    cosine = b.layer("SQRT", b.layer("MUL", b.layer("SUB", 1, sine), b.layer("ADD", sine, 1)))
+    return b.layer("ATAN", b.layer("DIV", sine, cosine))
+
+
+def _arc_cosine(b: Builder, cosine: Tensor) -> Tensor:
+    # The tangent of half the angle, unlike that of the whole, keeps its sign from 0 to pi.
+    tangent = b.layer("SQRT", b.layer("DIV", b.layer("SUB", 1, cosine), b.layer("ADD", cosine, 1)))
+    return b.layer("MUL", b.layer("ATAN", tangent), 2)
+
+
 def _power(b: Builder, node: Node) -> Tensor:
     base, exponent = node[0], node[1]
     if base.is_constant and exponent.is_constant:
@@ -203,6 +215,8 @@ LOWERINGS: dict[str, Lowering] = {
     **{name: partial(_function, kind) for name, kind in _FUNCTIONS.items()},
     **{name: partial(_comparison, kind) for name, kind in _COMPARISONS.items()},
     **{name: partial(_arithmetic, name.upper()) for name in ("Add", "Div", "Mul", "Sub")},
+    "Acos": _of_one(_arc_cosine),
+    "Asin": _of_one(_arc_sine),
     "BitShift": _shift,
     "Cast": _cast,
     "CastLike": _cast,

@@ -216,3 +216,17 @@ float cosf(float x)
 {
     return sine(x, 1);
 }
+
+float atanf(float x)
+{
+    /* Euler's series. Up to 1, each of its terms is at most half of the one before. */
+    const double size = __builtin_fabsf(x), ratio = size > 1 ? 1 / size : size;
+    const double square = ratio * ratio, factor = square / (1 + square);
+    double sum = 1;
+    for (int n = 64; n > 0; n -= 2) {
+        sum = 1 + factor * sum * n / (n + 1);
+    }
+    sum *= ratio / (1 + square);
+    sum = size > 1 ? PI / 2 - sum : sum;
+    return (float)(__builtin_signbit(x) ? -sum : sum);
+}

@@ -5,6 +5,7 @@
 #define isinf(x) __builtin_isinf(x)
 #define isnan(x) __builtin_isnan(x)
 
+float atanf(float x);
 float ceilf(float x);
 float cosf(float x);
 float erfcf(float x);
