@@ -155,6 +155,7 @@ def test_the_c_library_is_accurate(tmp_path):
             **{f"{f}f(x)": getattr(np, f)(a) for f in ("ceil", "floor", "rint", "sqrt", "tanh")},
             **{f"{f}f(x)": getattr(np, f)(a) for f in ("exp", "expm1", "log", "sin", "cos")},
             "roundf(x)": np.copysign(np.floor(abs(a) + 0.5), a),
+            "atanf(x)": np.arctan(a),
             "erfcf(x)": np.vectorize(math.erfc)(a),
             "powf(x, y)": a**b,
             "fmodf(x, y)": np.fmod(a, b),
