@@ -321,7 +321,7 @@ class Model:
         path = Path(folder.name, self._path.name)
         path.write_bytes(file.content)
         ends = {"fix_input": {}, "outputs": (), "input_shape": file.input_shapes}
-        model = Model(path, settings.model_copy(update=ends))
+        model = Model(path, settings.model_copy(update={**ends, "state": dict(options.state)}))
         model._folder = folder
         return model
 

@@ -18,7 +18,7 @@ from codegen.kernels.select import Selector
 from codegen.ops.base import Operator
 from codegen.ops.sequential.control import BodyFrame
 from codegen.passes.context import Context
-from codegen.passes.prepare.choose_ends import choose_ends
+from codegen.passes.prepare.choose_ends import choose_ends, state_of_chosen_ends
 from codegen.passes.prepare.expand_layers import Numbering
 from codegen.passes.prepare.infer_shapes import Inference, infer_shapes
 from codegen.passes.prepare.name_layers import Labeller
@@ -64,6 +64,7 @@ def analyse(model: Graph, options: Options, plugins: Sequence[Kernel] = ()) -> A
 
 def _analyse_graph(model: Graph, options: Options, plugins: Sequence[Kernel]) -> Analysis:
     progress.now("Checking the layers")
+    options = replace(options, state=state_of_chosen_ends(model, options))
     flash, sizes = options.target.flash, LayerSizes(options)
     selector = Selector(backends_for(options), plugins, options.goal, flash, sizes)
     inference = infer_shapes(model, options.rounding)

@@ -255,6 +255,8 @@ class Graph:
     # counted. The counts are the last outputs, and users do not see them as such.
     classes: Mapping[str, Classes] = field(default_factory=dict)
     row_counts: Mapping[str, RowCount] = field(default_factory=dict)
+    # Of a model as it is read with --fix-input or --outputs: its inputs before those dropped any.
+    file_inputs: tuple[Tensor, ...] = ()
     # Whether its file's format has images as NCHW.
     channels_first: bool = False
     # For the layers that passes add.

@@ -120,10 +120,46 @@ def test_parts_of_a_state_that_overlap_stay_together():
         ("total=y --state total=next_total", "twice"),
         ("total=y --state input_0=next_total", "twice"),
         ("total=next_total --state x=y", "no output"),
+        ("total=y --state input_0=next_total --fix-input x=1", "twice"),
+        ("total=next_total --fix-input total=1", "takes out of the model"),
     ],
 )
 def test_a_bad_pair_is_refused(option, message):
     assert message in lite2c(f"inspect {accumulator()} --state {option}", 2).output
+
+
+def gained_totals(kind):
+    """Its inputs are a gain, a total and a sample. It gives the new total, and twice that."""
+    if kind == "onnx":
+        net = Net()
+        gain, old, x = (net.input(1, 2) for _ in range(3))
+        new = net.Add(old, net.Mul(x, gain))
+        return net.save(Path(), new, net.Add(new, new))
+    gain, old, x = (Tensor((1, 2), name=name) for name in ("gain", "total", "x"))
+    gained = layers.binary("MUL", x, gain, name="gained")
+    new = layers.binary("ADD", old, gained.output, name="next_total")
+    y = layers.binary("ADD", new.output, new.output, name="y")
+    ends = {"inputs": [gain, old, x], "outputs": [new.output, y.output]}
+    Path("gain.tflite").write_bytes(model(gained, new, y, **ends))
+    return Path("gain.tflite")
+
+
+@pytest.mark.parametrize("kind", ["onnx", "tflite"])
+def test_numbered_ends_are_the_files_whatever_other_options_drop(kind):
+    ends = {"fix_input": "input_0=3", "outputs": "output_1", "state": "input_1=output_0"}
+    loaded = api.load(gained_totals(kind), **ends)
+    runs = loaded.run_sequence([[np.float32([[1, 2]])]] * 3)
+    assert [y.tolist() for (y,) in runs] == [[[6, 12]], [[12, 24]], [[18, 36]]]
+
+
+def test_a_refusal_offers_names_that_can_be_typed():
+    old, x = Tensor((1, 2), name="h=0"), Tensor((1, 2), name="x")
+    new = layers.binary("ADD", old, x, name="a,b")
+    Path("odd.tflite").write_bytes(model(new, inputs=[old, x]))
+    assert "are input_0, x." in lite2c("inspect odd.tflite --state h=0=a,b", 2).output
+    with pytest.raises(Refusal, match=r"outputs = \['a,b'\]"):
+        api.load("odd.tflite", outputs="a,b")
+    assert api.load("odd.tflite", outputs=["a,b"]).outputs[0]["name"] == "a,b"
 
 
 def test_ends_of_other_shapes_or_types_are_refused():

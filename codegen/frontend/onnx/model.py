@@ -88,7 +88,8 @@ def _read(
     given = {} if obstacles else rewriting.still_to_fix(model, options.fixed_inputs)
     values = fixed_values(Graph(tuple(inputs.values()), (), ()), given)
     constants = {stored[position].name: value for position, value in values.items()}
-    names = input_names(list(inputs.values()))
+    file_inputs = tuple(inputs.values())
+    names = input_names(file_inputs)
     inputs = {name: t for name, t in inputs.items() if name in needed and name not in constants}
     b.input_names = {tensor.id: names[tensor.id] for tensor in inputs.values()}
     scope = {info.name: inputs.get(info.name) for info in stored}
@@ -113,7 +114,8 @@ def _read(
         unread = ((name, t) for name, t in inputs.items() if t.id not in read)
         constants.update((name, np.zeros(t.shape, t.dtype.numpy)) for name, t in unread)
     classes = {key: classes[key] for key in graph.output_keys if key in classes}
-    return _Reading(replace(graph, classes=classes), constants, walk.taken)
+    graph = replace(graph, classes=classes, file_inputs=file_inputs if has_other_ends else ())
+    return _Reading(graph, constants, walk.taken)
 
 
 def _true_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from codegen.ir import Array, DType, Graph, Op, Tensor, format_shape
 from codegen.passes.prepare.flatten import Callee, Handle
-from codegen.passes.prepare.named_ends import input_position
+from codegen.passes.prepare.named_ends import input_position, name_of_input, name_of_output
 from codegen.passes.simplify.remove_dead_layers import without_dead_layers
 from codegen.support.errors import Refusal
 from codegen.target.options import Options
@@ -56,6 +56,8 @@ def _stored(tensor: Tensor, name: str, numbers: Sequence[float]) -> Array:
 def unknown_tensor(name: str, known: Iterable[str]) -> Refusal:
     near = difflib.get_close_matches(name, list(known), 4, 0.4)
     advice = f"The nearest names are {', '.join(near)}." if near else "Use a name from its file."
+    if commas := [own for own in near if "," in own]:
+        advice += f" A name with a comma needs a list, as in outputs = {commas[:1]} in lite2c.toml."
     return Refusal(f"--outputs names {name!r}, and the model has no such tensor. {advice}")
 
 
@@ -63,6 +65,7 @@ def choose_ends(graph: Graph, options: Options) -> Graph:
     """Takes a graph as it is read. What the new outputs do not need is dropped, with its inputs."""
     if not (options.fixed_inputs or options.outputs):
         return graph
+    file_inputs = graph.inputs
     if options.outputs:
         keys = dict(zip((t.id for t in graph.outputs), graph.output_keys, strict=False))
         outputs = tuple(_named_tensor(graph, name) for name in options.outputs)
@@ -75,7 +78,31 @@ def choose_ends(graph: Graph, options: Options) -> Graph:
     graph = replace(graph, ops=_needed_layers(graph)).renewed(fixed)
     read = {*graph.readers, *(tensor.id for tensor in graph.outputs)}
     inputs = tuple(t for t in graph.inputs if t.id in read and t.id not in fixed)
-    return replace(graph, inputs=inputs)
+    return replace(graph, inputs=inputs, file_inputs=file_inputs)
+
+
+def state_of_chosen_ends(graph: Graph, options: Options) -> Mapping[str, str]:
+    """`--state` in names that hold for `graph`, whose ends are already chosen.
+
+    To the user, input_1 and output_1 are the file's. The other options may have moved those ends.
+    """
+    if not graph.file_inputs:
+        return options.state
+    as_filed, state = replace(graph, inputs=graph.file_inputs), {}
+    positions = {end.key or end.id: at for at, end in enumerate(graph.inputs)}
+    for given, feeding in options.state.items():
+        end = graph.file_inputs[input_position(as_filed, given, "--state")]
+        if (position := positions.get(end.key or end.id)) is None:
+            raise Refusal(
+                f"--state names {given!r}, which --fix-input or --outputs takes out of the model. "
+                "Leave out that pair, or the option that removes its input."
+            )
+        fed = name_of_input(graph, position)
+        if fed in state:
+            raise Refusal(f"--state names the input {fed!a} twice. Give it one output.")
+        is_chosen = feeding in options.outputs
+        state[fed] = name_of_output(graph, options.outputs.index(feeding)) if is_chosen else feeding
+    return state
 
 
 def _named_tensor(graph: Graph, name: str) -> Tensor:
