@@ -35,6 +35,18 @@ def test_the_readmes_figures_are_the_pages():
     assert f"moves {min(moved):.0f} to {max(moved):.0f} times as much" in readme
 
 
+def test_the_readmes_figures_for_other_cores_are_the_pages():
+    readme = " ".join((corpus.ROOT / "README.md").read_text().split())
+    m7 = [row[3] for row in table("Model | On `nucleo-h7a3zi`, ms")]
+    s3 = [row[1] / row[2] for row in table("`esp32s3`")]
+    linux = [row[3] for core in ("a53", "a76") for row in table(f"`cortex-{core}`")]
+    for shares in (list(map(float, own)) for own in (m7, s3, linux)):
+        assert f"| {min(shares):.2f} to {max(shares):.2f} of" in readme
+    hops = {row[0]: row[2] for row in table("Model | `--stream`")}
+    assert f"takes {hops['str_ww_ref_model']} ms" in readme
+    assert f"At most {table('Processor')[0][4]} of the time" in readme
+
+
 @pytest.mark.slow
 def test_mobilenet_v2():
     content = corpus.model_path("tflite_micro/mobilenet_v2_quantized_1x3x224x224").read_bytes()

@@ -1,4 +1,4 @@
-"""What the MAC16 routines share: chains of products, and the way from a sum to an output."""
+"""What the MAC16 routines share: series of products, and the way from a sum to an output."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -16,7 +16,7 @@ LOW_BYTES = 0x00FF00FF
 INPUTS, WEIGHTS = M[:2], M[2:]
 
 
-class Chain(NamedTuple):
+class MacSeries(NamedTuple):
     """A dot product of halfwords, in which every instruction is a product and a load.
 
     The weights are one halfword out of step with the inputs, so each product finishes with exactly

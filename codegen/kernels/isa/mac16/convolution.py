@@ -10,7 +10,7 @@ from codegen.kernels.isa.mac16.common import (
     NEEDS,
     WEIGHTS,
     WORD,
-    Chain,
+    MacSeries,
     in_turns,
     requantiser_for,
     stepper,
@@ -52,7 +52,7 @@ def conv_tile(core: Core, tile: Mac16Product, strides: tuple[int, ...], **_: obj
     next_pixel = stepper(asm, _TO, out_stride, _SPARE, free)
     requantiser = with_bounds(requantiser, free)
     requantiser.begin()
-    start, chain = requantiser.registers["bias"], Chain(asm, _INPUTS, _WEIGHTS)
+    start, series = requantiser.registers["bias"], MacSeries(asm, _INPUTS, _WEIGHTS)
 
     with asm.loop(EACH_CHANNEL, "bnez", _SPARE):
         held = dict(zip(constants, (_INPUTS, _TO, start), strict=False))
@@ -73,18 +73,18 @@ def conv_tile(core: Core, tile: Mac16Product, strides: tuple[int, ...], **_: obj
         asm("s32i", _SPARE, frame["out"])
         asm("wsr.acclo", start)
         # Each pixel's first product is made during the requantisation of the pixel before.
-        chain.products(0)
+        series.products(0)
         with asm.counted_loop(EACH_PIXEL, _COUNT):
             rounds = tile.length // ROUND - 1
             unrolled = rounds if rounds < _MOST_UNROLLED_ROUNDS else 1
             with asm.counted_loop("Each four products.", _SPARE, rounds // max(unrolled, 1)):
-                chain.products(*(1, 2, 3, 0) * unrolled)
+                series.products(*(1, 2, 3, 0) * unrolled)
             asm("mov", _WEIGHTS, _WIDENED)
-            chain.products(1, 2, 3)
+            series.products(1, 2, 3)
             next_pixel()
             asm("rsr.acclo", _TOTAL)
             asm("wsr.acclo", start)
-            store_output(requantiser, _TOTAL, tile.raised_bits, _TO, 0, lambda: chain.products(0))
+            store_output(requantiser, _TOTAL, tile.raised_bits, _TO, 0, lambda: series.products(0))
         asm("l32i", _SPARE, frame["channels"])
         asm("addi", _SPARE, _SPARE, -1)
         asm("s32i", _SPARE, frame["channels"])

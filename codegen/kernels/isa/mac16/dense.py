@@ -14,7 +14,7 @@ from codegen.kernels.isa.mac16.common import (
     NEEDS,
     WEIGHTS,
     WORD,
-    Chain,
+    MacSeries,
     in_turns,
     requantiser_for,
     store_output,
@@ -50,7 +50,7 @@ def dense_tile(core: Core, tile: Mac16Vector, width: int, **_: object) -> Routin
     asm.constant(_MASK, LOW_BYTES << TOP_BYTE)
     requantiser = requantiser_for(asm, tile.scaling, _SPARE, iter(A[12:]))
     requantiser.begin()
-    start, chain = requantiser.registers["bias"], Chain(asm, _INPUTS, _WEIGHTS)
+    start, series = requantiser.registers["bias"], MacSeries(asm, _INPUTS, _WEIGHTS)
     numbers = WORD * len(tile.scaling.words)
 
     def mask_words(count: int) -> None:
@@ -72,7 +72,7 @@ def dense_tile(core: Core, tile: Mac16Vector, width: int, **_: object) -> Routin
 
     def masked_rounds(count: int) -> None:
         mask_words(2 * count)
-        chain.products(*[*range(ROUND)] * count)
+        series.products(*[*range(ROUND)] * count)
 
     with asm.loop(EACH_BLOCK, "bne", _TO, _SPARE):
         asm("l32i", _INPUTS, frame["inputs"])
@@ -102,7 +102,7 @@ def dense_tile(core: Core, tile: Mac16Vector, width: int, **_: object) -> Routin
         asm.add_constant(_WEIGHTS, _STORED, -WORD * (2 * rounds + 2), _SPARE)
         begin_pass()
         with asm.counted_loop("The whole halfwords.", _SPARE, rounds):
-            chain.products(*range(ROUND))
+            series.products(*range(ROUND))
         asm("addi", _STORED, _STORED, width * numbers)
         asm("rsr.acclo", _TOTAL)
         store_output(requantiser, _TOTAL, 0, _TO)

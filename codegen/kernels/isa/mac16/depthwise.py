@@ -1,4 +1,4 @@
-"""The `PlaneTile`, in which each output is a chain of products along the rows of its window."""
+"""The `PlaneTile`, in which each output is a series of products along the rows of its window."""
 
 from collections import deque
 from functools import partial
