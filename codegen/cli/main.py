@@ -28,7 +28,7 @@ from codegen.harness.inputs.input_files import outputs_archive
 from codegen.harness.run.workspace import Case
 from codegen.ir.printer import format_graph
 from codegen.kernels.registry import builtin_backends
-from codegen.report import accuracy_text, diff_text, terminal
+from codegen.report import accuracy_text, bench_text, diff_text, terminal
 from codegen.report.diff import diff_report
 from codegen.report.manual import operators_page
 from codegen.report.page import inspection_page
@@ -184,7 +184,7 @@ def bench_command(model: Model, against: TimedRuntime | None) -> Outcome:
     If the target is this machine, measure the wall time instead. With --port, measure the cycles
     on that board.
     """
-    return Outcome(model.bench(against), terminal.show_benchmark)
+    return Outcome(model.bench(against), bench_text.show_benchmark)
 
 
 @main.command("inspect")

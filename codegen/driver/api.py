@@ -19,9 +19,8 @@ from codegen.driver.settings import (
     File,
     Keywords,
     Settings,
-    least_accuracy,
-    share_of,
 )
+from codegen.driver.spellings import least_accuracy, share_of
 from codegen.emit.build import Build, build
 from codegen.emit.outputs import OutputFile, OutputFolder, write_folders
 from codegen.harness.bench import measure as benching

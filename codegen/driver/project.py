@@ -6,7 +6,8 @@ from typing import Any
 
 from codegen.driver.api import Model
 from codegen.driver.inputs import data_files, model_files
-from codegen.driver.settings import DataSettings, Settings, least_accuracy
+from codegen.driver.settings import DataSettings, Settings
+from codegen.driver.spellings import least_accuracy
 from codegen.emit.outputs import OutputFolder, write_folders
 from codegen.external.runtimes import RUNTIMES
 from codegen.report.model import FORMAT, Report

@@ -1,12 +1,10 @@
 """A model's options as users write them: on the command line, in lite2c.toml, or in Python."""
 
-import re
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypedDict, TypeVar
 
-import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import (
     AfterValidator,
@@ -19,12 +17,21 @@ from pydantic import (
     ValidationError,
 )
 
+from codegen.driver.spellings import (
+    cycles_in,
+    names_in,
+    outputs_by_input,
+    ram_size_in,
+    rate_in,
+    shape_in,
+    values_by_input,
+)
 from codegen.frontend.onnx import is_onnx
 from codegen.harness.inputs.fitting import FileHints
-from codegen.ir import Rounding, Shape
+from codegen.ir import Rounding
 from codegen.support.errors import Refusal, describe_faults
 from codegen.support.names import checked_name, default_name
-from codegen.target import load_target, parse_size
+from codegen.target import load_target
 from codegen.target.options import Arena, Goal, Options, Package, Port, Stream, Weights
 
 File = str | PathLike[str]
@@ -96,12 +103,6 @@ class _Checked(BaseModel):
             raise Refusal(f"The options are not valid:{faults}\nSee docs/usage.md.") from error
 
 
-def _names(value: object) -> object:
-    return (
-        [name.strip() for name in value.strip(", ").split(",")] if isinstance(value, str) else value
-    )
-
-
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
     if "" in names or len(set(names)) < len(names):
         raise ValueError("each class needs a name of its own")
@@ -111,79 +112,13 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
 class DataSettings(_Checked):
     """`DataKeywords`, checked."""
 
-    classes: Annotated[tuple[str, ...], BeforeValidator(_names), AfterValidator(_distinct)] = ()
+    classes: Annotated[tuple[str, ...], BeforeValidator(names_in), AfterValidator(_distinct)] = ()
     values: _Word[Literal["real", "stored"] | None] = None
     pixel_range: tuple[float, float] | None = None
 
     @property
     def hints(self) -> FileHints:
         return FileHints(self.values, self.pixel_range)
-
-
-def share_of(given: object, meaning: str, example: str) -> float | None:
-    """A share such as 0.9, or a percentage with its sign."""
-    if given is None:
-        return None
-    text = f"{given:.20f}" if isinstance(given, float) else str(given).strip().replace(",", ".")
-    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(%?)", text)
-    share = float(found[1] + "e-2" * len(found[2])) if found else None
-    if share is None or share > 1:
-        raise Refusal(f"{meaning} cannot be {given}. Write it from 0 to 1, or as in {example}.")
-    return share
-
-
-def least_accuracy(given: object) -> float | None:
-    return share_of(given, "The least accuracy", "90%")
-
-
-def _fixed_inputs(given: object) -> object:
-    """A table of values, or texts such as `sr=16000`, as a table of flat lists of numbers."""
-    texts = [given] if isinstance(given, str) else given
-    if isinstance(texts, list | tuple):
-        pairs = [str(text).rpartition("=")[::2] for text in texts]
-    elif isinstance(given, Mapping):
-        pairs = list(given.items())
-    else:
-        return given
-    values: dict[str, tuple[float, ...]] = {}
-    for name, value in pairs:
-        name, numbers = str(name).strip(), _numbers(value)
-        if not (name and numbers):
-            raise Refusal(
-                f"--fix-input {name}{'=' * bool(name)}{value} is not an input and its value. "
-                "Write it as in sr=16000, flag=true or size=1,96,96."
-            )
-        if values.setdefault(name, numbers) != numbers:
-            raise Refusal(f"--fix-input names the input {name!a} twice. Give it one value.")
-    return values
-
-
-def _numbers(value: Any) -> tuple[float, ...]:
-    """Empty unless all are numbers or truth values. Whole numbers stay exact."""
-    try:
-        if isinstance(value, str):
-            words = re.sub(r"[][()]", "", value).lower().split(",")
-        else:
-            words = [str(number).lower() for number in np.ravel(value).tolist()]
-        words = [{"true": "1", "false": "0"}.get(word.strip(), word) for word in words]
-        return tuple(int(w) if re.fullmatch(r"\s*[-+]?\d{1,20}\s*", w) else float(w) for w in words)
-    except ValueError:
-        return ()
-
-
-def _state_pairs(given: object) -> object:
-    """A table of names is taken as it is. Texts such as `h=next_h` are made into one."""
-    texts = [given] if isinstance(given, str) else given
-    if not isinstance(texts, list | tuple):
-        return given
-    pairs: dict[str, str] = {}
-    for text in texts:
-        fed, _, feeding = (name.strip() for name in str(text).partition("="))
-        if not (fed and feeding):
-            raise Refusal(f"--state {text} is not an input and an output. Write it as in h=next_h.")
-        if pairs.setdefault(fed, feeding) != feeding:
-            raise Refusal(f"--state names the input {fed!a} twice. Give it one output.")
-    return pairs
 
 
 class Settings(_Checked):
@@ -199,9 +134,9 @@ class Settings(_Checked):
     rounding: _Word[Rounding | None] = None
     signature: str | None = None
     input_shape: dict[str, tuple[int, ...] | str] = {}
-    fix_input: Annotated[dict[str, tuple[int | float, ...]], BeforeValidator(_fixed_inputs)] = {}
-    outputs: Annotated[tuple[str, ...], BeforeValidator(_names)] = ()
-    state: Annotated[dict[str, str], BeforeValidator(_state_pairs)] = {}
+    fix_input: Annotated[dict[str, tuple[int | float, ...]], BeforeValidator(values_by_input)] = {}
+    outputs: Annotated[tuple[str, ...], BeforeValidator(names_in)] = ()
+    state: Annotated[dict[str, str], BeforeValidator(outputs_by_input)] = {}
     stream: _Whole | None = None
     stream_axis: _Whole | None = None
     stream_rate: StrictInt | StrictFloat | str | None = None
@@ -260,7 +195,7 @@ class Settings(_Checked):
                 "--stream does not work with --input-rows, since a run then takes only a hop of "
                 "input 0. Leave one of them out."
             )
-        rate = None if self.stream_rate is None else _rate(str(self.stream_rate))
+        rate = None if self.stream_rate is None else rate_in(str(self.stream_rate))
         return Stream(self.stream, 1 if self.stream_axis is None else self.stream_axis, rate)
 
     def _port(self) -> Port | None:
@@ -296,8 +231,8 @@ class Settings(_Checked):
             vendor_libraries=self.vendor_lib,
             port=self._port(),
             goal=self.optimize,
-            ram=None if self.ram is None else _ram_size(str(self.ram)),
-            input_shapes={name: _shape(name, sizes) for name, sizes in self.input_shape.items()},
+            ram=None if self.ram is None else ram_size_in(str(self.ram)),
+            input_shapes={name: shape_in(name, sizes) for name, sizes in self.input_shape.items()},
             fixed_inputs=self.fix_input,
             outputs=self._outputs(),
             state=self.state,
@@ -306,43 +241,13 @@ class Settings(_Checked):
             channels_last=self.channels_last,
             arena=self.arena,
             input_rows=self.input_rows,
-            step_cycles=None if self.step_cycles is None else _cycles(str(self.step_cycles)),
+            step_cycles=None if self.step_cycles is None else cycles_in(str(self.step_cycles)),
             weights=self.weights,
             specialises=self.weights is Weights.LINKED,
             self_test=self.self_test,
             monitor=self.monitor,
             packages=tuple(sorted(set(self.package))),
         )
-
-
-def _cycles(text: str) -> int:
-    if not re.fullmatch(r"[1-9]\d{0,17}|[1-9]\d{0,2}([,_]\d{3}){1,5}", text.strip()):
-        raise Refusal(f"--step-cycles {text} is not a count. Write it as in 120000.")
-    return int(text.replace(",", ""))
-
-
-def _rate(text: str) -> float:
-    found = re.fullmatch(r"(\d{1,9}(?:\.\d{1,20})?) *(k?)(?:hz)?", text.strip().lower())
-    if not found or not float(found[1]):
-        raise Refusal(f"--stream-rate {text} is not a rate. Write it as in 50 or 16kHz.")
-    return float(found[1] + "e3" * len(found[2]))
-
-
-def _ram_size(text: str) -> int:
-    try:
-        return int(parse_size(text))
-    except ValueError as error:
-        raise Refusal(f"--ram {error}.") from error
-
-
-def _shape(name: str, sizes: Shape | str) -> Shape:
-    text = sizes if isinstance(sizes, str) else "x".join(map(str, sizes))
-    parts = re.split("[x,]", text.lower().replace(" ", "").strip("[]()"))
-    if not name or not all(re.fullmatch("[1-9][0-9]{0,8}", part) for part in parts):
-        raise Refusal(
-            f"--input-shape {name}={text} is not a name and a shape. Write it as in audio=1x16x3."
-        )
-    return tuple(map(int, parts))
 
 
 def default_rounding(model: Path) -> Rounding:

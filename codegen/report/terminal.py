@@ -40,7 +40,7 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     say()
 
 
-def _kernel(row: Report) -> str:
+def kernel_title(row: Report) -> str:
     return f"{row['backend']} {row['kernel']}"
 
 
@@ -55,19 +55,19 @@ def describe_end(role: str, position: int, tensor: Report) -> str:
     return f"{text}, scale {tensor['scale']:.6g}, zero point {tensor['zero_point']}"
 
 
-def _time(report: Report, key: str) -> str:
+def time_beside(report: Report, key: str) -> str:
     return f", {report[key]:,.2f} ms at {report['clock'] / 1e6:g} MHz" if key in report else ""
 
 
-def _estimate(report: Report) -> None:
-    cycles, time = report["estimated_cycles"], _time(report, "estimated_milliseconds")
+def show_estimate(report: Report) -> None:
+    cycles, time = report["estimated_cycles"], time_beside(report, "estimated_milliseconds")
     say(f"Estimate   {cycles:>12,} cycles{time}, from a model and not from silicon")
     if "instalments" in report:
         longest = report["estimated_longest_instalment"]
         say(f"  longest  {longest:>12,} cycles, of {report['instalments']:,} instalments")
 
 
-def _stream(report: Report) -> None:
+def show_stream(report: Report) -> None:
     if not (stream := report.get("stream")):
         return
     say(
@@ -84,15 +84,6 @@ def _stream(report: Report) -> None:
         )
 
 
-def _per_second(report: Report) -> None:
-    if spent := report.get("per_second"):
-        unit = "instructions" if spent["cycles"] is None else "cycles"
-        load = (
-            f", {spent['milliseconds'] / 1000:.1%} of the core" if "milliseconds" in spent else ""
-        )
-        say(f"A second of input is {spent['runs']:,g} runs: {spent[unit]:,} {unit}{load}.")
-
-
 def _totals(report: Report) -> None:
     say(f"RAM        {sum(report['memory'].values()):>12,} bytes")
     has_banks = not set(report["memory"]) <= set(SLOW_MEMORIES)
@@ -104,15 +95,16 @@ def _totals(report: Report) -> None:
     ):
         say(f"  in {name:<6}{size:>12,} bytes")
     say(f"MACs       {report['macs']:>12,}")
-    _estimate(report)
-    _stream(report)
+    show_estimate(report)
+    show_stream(report)
     if has_banks:
         say(f"Moved      {report['transfer_bytes']:>12,} bytes a run")
     for step in report["steps"]:
         if needs := step["needs"]:
             say(
-                f"{step['name']} cannot be sliced to fit the banks, so it runs on {_kernel(step)} "
-                f"from slow memory. --memory {needs['memory']}={needs['bytes']} would do.",
+                f"{step['name']} cannot be sliced to fit the banks, so it runs on "
+                f"{kernel_title(step)} from slow memory. "
+                f"--memory {needs['memory']}={needs['bytes']} would do.",
                 "yellow",
             )
 
@@ -203,7 +195,7 @@ def show_inspection(report: Report) -> None:
                 layer["name"],
                 layer["op"],
                 ", ".join(map(_type, layer["outputs"])),
-                _kernel(layer) if layer["kernel"] else f"({layer['fate']})",
+                kernel_title(layer) if layer["kernel"] else f"({layer['fate']})",
                 layer["macs"] or "",
             )
             for layer in report["layers"]
@@ -273,7 +265,7 @@ def show_verification(report: Report) -> None:
                 layer["index"],
                 layer["name"],
                 "+".join(layer["ops"]),
-                _kernel(layer),
+                kernel_title(layer),
                 layer["compared"],
                 f"{layer['largest_difference']:.3g}",
                 "WRONG" if layer["faults"] else "ok" if layer["compared"] else "-",
@@ -304,111 +296,11 @@ def show_verification(report: Report) -> None:
         if layer["name"] == report["first_faulty_layer"]:
             say(
                 f"FAIL: the first wrong layer is layer {layer['index']} ({layer['name']}), "
-                f"{_kernel(layer)}: {layer['faults'][0]}",
+                f"{kernel_title(layer)}: {layer['faults'][0]}",
                 "bold red",
             )
     for fault in report["faults"]:
         say(f"FAIL: {fault}", "bold red")
-
-
-def _sizes(report: Report) -> None:
-    for label, key in (("Flash", "flash"), ("Static RAM", "ram"), ("Stack", "stack")):
-        if (size := report[f"{key}_bytes"]) is not None:
-            say(f"{label:<11}{size:>12,} bytes")
-
-
-def _show_wall_time(report: Report) -> None:
-    def cells(layer: Report) -> tuple[object, ...]:
-        time, macs = layer["milliseconds"], layer["macs"]
-        rate = f"{macs / time / 1e6:.1f}" if macs and time else ""
-        share = f"{time / in_layers:.1%}" if time else ""
-        return layer["name"], _kernel(layer), macs or "", f"{time:.4f}", rate, share
-
-    in_layers = sum(layer["milliseconds"] for layer in report["layers"])
-    headings = "layer", "kernel", "MACs>", "ms>", "GMAC/s>", "share>"
-    show_table(headings, map(cells, report["layers"]))
-    say(f"Time       {report['milliseconds']:>12,.4f} ms", "bold")
-    if other := report.get("against"):
-        window = " on a whole window" * ("stream" in report)
-        say(
-            f"Against    {other['milliseconds']:>12,.4f} ms for {other['runtime']} "
-            f"{other['version']}{window}, of which the call from Python takes about "
-            f"{other['call_milliseconds']:.4f}"
-        )
-        say(f"Ratio      {other['ratio']:>12.2f} of that time", "bold")
-    _sizes(report)
-    _stream(report)
-    if spent := report.get("per_second"):
-        load = spent["milliseconds"] / 1000
-        say(f"A second of input is {spent['runs']:,g} runs: {load:.2%} of the core.")
-    say(report["timing"])
-
-
-def _show_board_time(report: Report) -> None:
-    def cells(layer: Report) -> tuple[object, ...]:
-        cycles, macs = layer["cycles"], layer["macs"]
-        time = [f"{layer['milliseconds']:.3f}"] if "clock" in report else []
-        rate = f"{cycles / macs:.2f}" if macs else ""
-        share = f"{cycles / max(report['cycles'], 1):.1%}"
-        estimate = layer["estimated_cycles"]
-        return layer["name"], _kernel(layer), macs or "", *time, cycles, estimate, rate, share
-
-    layers = [layer for layer in report["layers"] if layer["cycles"] is not None]
-    if layers:
-        times = *["ms>"] * ("clock" in report), "cycles>", "estimate>", "cycles per MAC>"
-        show_table(("layer", "kernel", "MACs>", *times, "share>"), map(cells, layers))
-    say(f"Cycles     {report['cycles']:>12,}{_time(report, 'milliseconds')}", "bold")
-    if "instalments" in report:
-        say(f"  longest  {report['longest_instalment']:>12,}")
-    _estimate(report)
-    _stream(report)
-    _per_second(report)
-    say(f"Ran on {where_it_ran(report)}. {report['timing']}")
-    if "clock" not in report:
-        say("For milliseconds, give its clock, as in --clock 120MHz.")
-    if not layers:
-        say(f"For each layer's, build the firmware with {report['name'].upper()}_PROFILE defined.")
-
-
-def show_benchmark(report: Report) -> None:
-    if "port" in report:
-        _show_board_time(report)
-        return
-    if "cpu" in report:
-        _show_wall_time(report)
-        return
-    is_timed = report["cycles"] is not None
-    unit = "cycles" if is_timed else "instructions"
-    columns = {"ms>": "milliseconds", "cycles>": "cycles", "stalls>": "stall_cycles"}
-    columns = {heading: key for heading, key in columns.items() if report.get(key) is not None}
-    show_table(
-        ("layer", "kernel", "MACs>", "instructions>", *columns, f"{unit} per MAC>", "share>"),
-        (
-            (
-                layer["name"],
-                _kernel(layer),
-                layer["macs"] or "",
-                layer["instructions"],
-                *(f"{layer[k]:.3f}" if k == "milliseconds" else layer[k] for k in columns.values()),
-                f"{layer[unit] / layer['macs']:.2f}" if layer["macs"] else "",
-                f"{layer[unit] / max(report[unit], 1):.1%}",
-            )
-            for layer in report["layers"]
-        ),
-    )
-    if is_timed:
-        say(f"Cycles     {report['cycles']:>12,}{_time(report, 'milliseconds')}", "bold")
-        say(f"  stalled  {report['stall_cycles']:>12,}")
-        if "instalments" in report:
-            longest = report["longest_instalment"]
-            say(f"  longest  {longest:>12,}, of {report['instalments']:,} instalments")
-    else:
-        _estimate(report)
-    say(f"Instructions {report['instructions']:>10,}", None if is_timed else "bold")
-    _sizes(report)
-    _stream(report)
-    _per_second(report)
-    say(f"Instructions were counted on {report['ran_on']}. {report['timing']}")
 
 
 def show_targets(report: Report) -> None:
