@@ -55,7 +55,14 @@ def test_tuned_arithmetic(dtype, kinds, data):
     assert {b for b, _ in kernels(assert_verifies(model(*layers), "cortex-m4"))} == {"arm_dsp"}
 
 
-_UNTUNED = st.sampled_from(["uint8", "float32", "complex64", "int32", "int64", "raw int8"])
+_UNTUNED = st.sampled_from(["float32", "complex64", "int32", "int64", "raw int8"])
+
+
+@batched
+@given(several(strategies.binaries("uint8")))
+def test_uint8_arithmetic_is_exact_on_either_kernel(layers):
+    """A sum is tuned only where one affine map gives all its results."""
+    assert_verifies(model(*layers), "cortex-m4")
 
 
 @batched

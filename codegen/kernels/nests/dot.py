@@ -8,10 +8,21 @@ from codegen.kernels.nests.microkernel import Microkernel
 from codegen.kernels.nests.windows import window_of
 from codegen.kernels.portable import matrices, recurrent
 from codegen.kernels.portable.weighted import linear
-from codegen.kernels.protocol import SYMMETRIC, TAKES_ARGUMENTS, Kernel, Lowering, Rule, Scratch
+from codegen.kernels.protocol import (
+    SYMMETRIC,
+    TAKES_ARGUMENTS,
+    Form,
+    Kernel,
+    Lowering,
+    Rule,
+    Scratch,
+    Speed,
+)
 from codegen.ops.linear.matrices import BATCH_MATMUL, MatmulAttributes
 
 _SHORTEST = 8
+# Cycles of plain C to copy one value of a column, which then serves every row.
+_PER_COPIED_VALUE = 4
 
 
 def dot(micro: Microkernel) -> Iterator[Kernel]:
@@ -20,7 +31,13 @@ def dot(micro: Microkernel) -> Iterator[Kernel]:
     for types in micro.types:
         rules = matrices.SUMS_FIT, long, *[SYMMETRIC] * (types == "int16")
         yield micro.kernel(
-            "matmul", ["BATCH_MATMUL"], types, _lower_matmul, *rules, arguments=TAKES_ARGUMENTS
+            "matmul",
+            ["BATCH_MATMUL"],
+            types,
+            _lower_matmul,
+            *rules,
+            forms=_matmul_forms,
+            arguments=TAKES_ARGUMENTS,
         )
         if types == "int16":
             gated = replace(micro, speed=recurrent.with_gates(micro.speed))
@@ -48,6 +65,12 @@ def dot(micro: Microkernel) -> Iterator[Kernel]:
         SYMMETRIC,
         arguments=TAKES_ARGUMENTS,
     )
+
+
+def _matmul_forms(op: Op, speed: Speed) -> Iterator[Form]:
+    copies = not MatmulAttributes.of(op).transposes_b
+    copying = copies * _PER_COPIED_VALUE / BATCH_MATMUL.sides(op)[0]
+    yield Form(replace(speed, per_mac=speed.per_mac + copying), _lower_matmul)
 
 
 def _lower_matmul(op: Op) -> Lowering:

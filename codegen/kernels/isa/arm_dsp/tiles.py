@@ -176,6 +176,16 @@ def _paired(op: Op, filters: Array, place: tuple[int, ...], period: int, most: i
     return Packing(tile, _stream(blocks, channels), 2, 3)
 
 
+def _widening_helper(op: Op) -> str:
+    """Each takes any count. This is the shortest that is fast for what the nest widens at once."""
+    window = window_of(op)
+    length = window.taps * window.depth
+    count = length + -length % CHUNK if window.taps > 1 and window.depth % CHUNK else window.depth
+    if count < 16 or op.input(0).dtype.size > 1:
+        return "arm_dsp/widen"
+    return "arm_dsp/widen_medium" if count < 32 else "arm_dsp/widen_long"
+
+
 def pack_convolution(op: Op, unrolls: bool) -> Packing:
     """The pixels' windows are widened first, and interleaved word by word."""
     filters = channels_of(op).filters
@@ -184,7 +194,7 @@ def pack_convolution(op: Op, unrolls: bool) -> Packing:
     most = _MOST_CHUNKS if unrolls else _MOST_ROLLED_CHUNKS
     packing = _paired(op, chunks, (count, 12, 0, 4, 12 * count), 1, most)
     movers = Movers(
-        "arm_dsp/widen", "arm_dsp/fill_lane", interleave=CHUNK, copy_block="arm_dsp/copy_block"
+        _widening_helper(op), "arm_dsp/fill_lane", interleave=CHUNK, copy_block="arm_dsp/copy_block"
     )
     tile, operands = packing.tile, Operands.of(op)
     assert isinstance(tile, DspConvolution)

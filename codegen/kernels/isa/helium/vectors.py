@@ -39,11 +39,11 @@ _NO_CEILING = Rule(
 
 
 @cache
-def _panel_row_cycles(core: Core, depth: int) -> float:
-    """For one row of a whole panel, with a zero point on each side."""
+def _panel_row_cycles(core: Core, width: int, depth: int) -> float:
+    """For one row of a panel of `width` columns, with a zero point on each side."""
     rescale = Rescale(RoundingMode.TWICE, TYPICAL_SCALE)
     specimen = panel_tile(
-        core, width=_LANES, depth=depth, zeros=(1, 1), rescale=rescale, out_stride=STRIDE
+        core, width=width, depth=depth, zeros=(1, 1), rescale=rescale, out_stride=STRIDE
     )
     # The last loop is over rows. If the sums are loops too, the two before it lie within it, and
     # its own cycles have the first chunk and one more.
@@ -53,7 +53,9 @@ def _panel_row_cycles(core: Core, depth: int) -> float:
 
 def _of_panels(op: Op, speed: Speed, core: Core) -> Speed:
     _, depth, columns = BATCH_MATMUL.sides(op)
-    per_row = passes(columns, _LANES) * _panel_row_cycles(core, depth)
+    whole, rest = divmod(columns, _LANES)
+    counts = ((whole, _LANES), (bool(rest), rest))
+    per_row = sum(n * _panel_row_cycles(core, width, depth) for n, width in counts if n)
     return replace(speed, per_mac=per_row / (columns * depth), per_output=0)
 
 
