@@ -32,7 +32,12 @@ def test_the_c_matches_the_runtime(share):
         allowed = 1e-4 if entry["match"] == "float" else 0.05
         assert_close(ours, runtime_outputs(_MODELS / name, case), allowed)
         if "_qdq" in name or "_qop" in name:
-            floats = {op.kind for op in analysis.graph.ops if op.output.dtype == "float32"}
+            graph = analysis.graph
+            # The rows of a float input that are used may be picked out before they are quantised.
+            ops = (
+                op for op in graph.ops if op.kind != "TAKE_ROWS" or op.input(0) not in graph.inputs
+            )
+            floats = {op.kind for op in ops if op.output.dtype == "float32"}
             assert floats <= {"DEQUANTIZE", "RESHAPE"}, name
 
 
