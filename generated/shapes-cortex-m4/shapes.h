@@ -78,10 +78,10 @@ static inline float shapes_dequantize_output_0(int8_t stored)
 
 /* The most stack that a run uses at -O2, apart from the functions that you define. */
 #ifndef __clang__
-#define SHAPES_STACK_BYTES 544
+#define SHAPES_STACK_BYTES 528
 #else
 /* Clang keeps more values on the stack than GCC does, so this is doubled. */
-#define SHAPES_STACK_BYTES 1088
+#define SHAPES_STACK_BYTES 1056
 #endif
 
 /* Runs the model once. Returns SHAPES_OK on success. */

@@ -80,8 +80,8 @@ static inline void set_bytes(void *to, int value, size_t bytes)
 #endif
 
 /* A run reads this byte, so that only the three files of one compile build and link together. */
-extern const uint8_t shapes_weights_87b2f6c9061fe596;
-#define SHAPES_WEIGHTS_FOR_D8AF9AE7 shapes_weights_87b2f6c9061fe596
+extern const uint8_t shapes_weights_dd6127e201d74155;
+#define SHAPES_WEIGHTS_FOR_D8AF9AE7 shapes_weights_dd6127e201d74155
 
 extern const uint32_t shapes_stem_weights[126];
 extern const uint32_t shapes_spatial_weights[108];
@@ -806,41 +806,14 @@ __extension__ __asm__(
     ASM_END(shapes_asm_slide4_spatial));
 #endif
 
-/* Widens 16 values. Four loads in a row take 5 cycles, where each one after a store would take 3. */
-DSP_INLINE void widen_int8_16(uint32_t *lane, const int8_t *values)
-{
-    const uint32_t a = load_word(&values[0]);
-    const uint32_t b = load_word(&values[4]);
-    const uint32_t c = load_word(&values[8]);
-    const uint32_t d = load_word(&values[12]);
-    lane[0] = widen_even_int8(a);
-    lane[3] = widen_odd_int8(a);
-    lane[6] = widen_even_int8(b);
-    lane[9] = widen_odd_int8(b);
-    lane[12] = widen_even_int8(c);
-    lane[15] = widen_odd_int8(c);
-    lane[18] = widen_even_int8(d);
-    lane[21] = widen_odd_int8(d);
-}
-
 /*
  * Widens 8-bit values to int16 in one of three interleaved lanes. Each four make two words, of
  * values 0 and 2 and of 1 and 3. Zeros complete the last four.
  */
 DSP_INLINE void widen_int8(uint32_t *lane, const int8_t *values, int count)
 {
-    int i = 0;
-    for (; i < count - count % 32; i += 32, lane += 48) {
-        widen_int8_16(lane, &values[i]);
-        widen_int8_16(&lane[24], &values[i + 16]);
-    }
-    if (count % 32 >= 16) {
-        widen_int8_16(lane, &values[i]);
-        i += 16;
-        lane += 24;
-    }
     UNROLL(4)
-    for (; i < count; i += 4, lane += 6) {
+    for (int i = 0; i < count; i += 4, lane += 6) {
         uint32_t word = 0;
         if (count % 4 == 0 || i + 4 <= count) {
             word = load_word(&values[i]);

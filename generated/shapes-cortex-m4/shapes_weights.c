@@ -3,8 +3,8 @@
 #include <stdint.h>
 
 /* shapes.c reads this, and so links with no other compile's weights. */
-extern const uint8_t shapes_weights_87b2f6c9061fe596;
-const uint8_t shapes_weights_87b2f6c9061fe596 = 1;
+extern const uint8_t shapes_weights_dd6127e201d74155;
+const uint8_t shapes_weights_dd6127e201d74155 = 1;
 
 extern const uint32_t shapes_stem_weights[126];
 const uint32_t shapes_stem_weights[126] = {
