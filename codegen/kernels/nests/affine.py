@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from codegen.ir import Array, DType, Op, Rounding
-from codegen.kernels.nests.broadcast import both_move
+from codegen.kernels.nests.broadcast import BOTH_MOVE, SYMBOLS
 from codegen.kernels.protocol import Rule
 from codegen.ops.arithmetic.activation import Clamp, output_clamp
 from codegen.ops.arithmetic.fixed_point import INT32_MAX, Multiplier, rescale, rescale_to_even
@@ -73,13 +73,13 @@ def real_slope(term: Term, multiplier: Multiplier) -> float:
 
 
 def _is_affine(op: Op) -> bool:
-    scales, symbol = scaling(op), "-" if op.kind == "SUB" else "+"
+    scales, symbol = scaling(op), SYMBOLS[op.kind]
     output = op.output.dtype, op.output.zero_point, output_clamp(op)
     return affine_of(output, symbol, scales.terms, scales.multiplier, op.rounding) is not None
 
 
 RULES = (
     Rule("scales that are fixed when compiling", lambda op: op.specialises),
-    Rule("two operands that both vary along the last axis", both_move),
+    BOTH_MOVE,
     Rule("results that one affine map gives exactly", _is_affine),
 )

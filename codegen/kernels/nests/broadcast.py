@@ -20,7 +20,7 @@ from codegen.ops.elementwise.binary import FINE_CONSTANT, Term, has_long_product
 # Scaling a constant at build time widens it, so it is done only for small ones that are reused.
 _PRESCALED_LIMIT = 1024
 
-_SYMBOLS = {"MUL": "*", "ADD": "+", "SUB": "-"}
+SYMBOLS = {"MUL": "*", "ADD": "+", "SUB": "-"}
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def lower_binary(op: Op, template: str, prescale: bool = True, **parameters: obj
         "a": operands[0],
         "b": operands[1],
         "has_short_factors": has_short_factors,
-        "symbol": _SYMBOLS[op.kind],
+        "symbol": SYMBOLS[op.kind],
         "multiplier": scales.multiplier if scales else None,
         "clamp": output_clamp(op),
         **parameters,
@@ -116,7 +116,7 @@ def lower_binary(op: Op, template: str, prescale: bool = True, **parameters: obj
     return Lowering(template, layout, inputs, parameters, tuple(constants), in_place=in_place)
 
 
-def both_move(op: Op) -> bool:
+def _both_move(op: Op) -> bool:
     """Whether the innermost loop moves through both operands."""
     shapes = (() if _is_uniform(op, tensor) else tensor.shape for tensor in op.present_inputs)
     return all(own[-1] for own in merge_dimensions(op.output.shape, *shapes)[1])
@@ -126,6 +126,10 @@ def _multipliers_in_range(op: Op) -> bool:
     scales = scaling(op)
     multipliers = [scales.multiplier, *(t.multiplier for t in scales.terms if t.multiplier)]
     return all(mantissa and shift >= -30 for mantissa, shift in multipliers)
+
+
+BOTH_MOVE = Rule("two operands that both vary along the last axis", _both_move)
+HAS_SHORT_EPILOGUE = Rule("a multiplier below 1/2", lambda op: short_epilogue(op) is not None)
 
 
 def binary(
@@ -140,7 +144,7 @@ def binary(
         )
 
     rule = Rule("multipliers of 2^-31 or more", _multipliers_in_range)
-    kinds, rules = micro.families or _SYMBOLS, {"int8": (rule,), "int16": (rule, SYMMETRIC)}
+    kinds, rules = micro.families or SYMBOLS, {"int8": (rule,), "int16": (rule, SYMMETRIC)}
     rules[FINE_CONSTANT] = rules["uint8"] = rules["int8"]
     return (
         micro.kernel(kind, [kind], types, lower, *rules.get(types, ()))

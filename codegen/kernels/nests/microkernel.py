@@ -6,6 +6,8 @@ from functools import cached_property, partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from codegen.ir import Array, DType, Op
 from codegen.kernels.naming import kernel_name
 from codegen.kernels.protocol import NUMBERS_ONLY, ArgumentRule, Form, Kernel, Lowering, Rule, Speed
@@ -28,6 +30,11 @@ class Blocks(NamedTuple):
     @property
     def block_size(self) -> int:
         return 0 if self.is_shared else self.parts[0].size
+
+
+def as_words(parts: Iterable[Array]) -> Array:
+    """The bytes of these arrays, end to end, as a block of words."""
+    return np.frombuffer(b"".join(part.tobytes() for part in parts), "<u4")
 
 
 class Movers(NamedTuple):

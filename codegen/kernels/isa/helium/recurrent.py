@@ -11,7 +11,7 @@ from codegen.kernels.isa.helium.routines.gates import gates
 from codegen.kernels.isa.helium.routines.sums import whole_sums
 from codegen.kernels.nests.integer_recurrence import integer_recurrence
 from codegen.kernels.nests.matrix import Matrix, PlainTile
-from codegen.kernels.nests.microkernel import Blocks, Geometry, Microkernel, Packing
+from codegen.kernels.nests.microkernel import Blocks, Geometry, Microkernel, Packing, as_words
 from codegen.kernels.nests.recurrent import SUMS_PER_UNIT, GateScales, lstm
 from codegen.kernels.protocol import Speed
 from codegen.kernels.requantise.epilogue import AddBias, Epilogue
@@ -26,7 +26,7 @@ def _pack(matrix: Matrix, values: DType = DType.INT8) -> Packing:
     for filters, bias in matrix.blocks(_CHANNELS):
         cuts = range(lanes, filters.shape[1], lanes)
         parts = bias.astype("<i4"), *np.split(filters.astype(np.int8), cuts, axis=1)
-        blocks.append(np.frombuffer(b"".join(part.tobytes() for part in parts), "<u4"))
+        blocks.append(as_words(parts))
     # A ragged last chunk loads a whole vector of each filter.
     blocks[-1] = np.pad(blocks[-1], (0, _VECTOR_BYTES // 4))
     tile = replace(matrix.tile, values=values)

@@ -1,13 +1,13 @@
 """The shapes of Helium's tiles, and the bytes that each reads."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from codegen.ir import Array, DType, Op
 from codegen.ir.geometry import Window
-from codegen.kernels.nests.microkernel import Blocks, Movers, Packing
+from codegen.kernels.nests.microkernel import Blocks, Movers, Packing, as_words
 from codegen.kernels.nests.operands import INT8, Operands, in_nibbles
 from codegen.kernels.nests.windows import channel_blocks, window_of
 from codegen.kernels.requantise.channels import Channels, channels_of
@@ -114,7 +114,7 @@ def _product_block(channels: Channels, tile: HeliumProduct, block: range) -> Arr
     parts.append(np.zeros(tile.gap(len(block)), np.int8))
     for first in range(0, len(block), _LANES):
         parts += _scale_vectors(channels, block[first : first + _LANES])
-    return _words(parts)
+    return as_words(parts)
 
 
 def depthwise_width(op: Op) -> int:
@@ -154,7 +154,7 @@ def _depthwise_block(channels: Channels, block: Array) -> Array:
     taps = channels.filters[block].T.astype(
         "<i2" if channels.epilogue.dtype is DType.UINT8 else "i1"
     )
-    return _words([*biases, taps, *(vector for stage in scales for vector in stage)])
+    return as_words([*biases, taps, *(vector for stage in scales for vector in stage)])
 
 
 def _scale_vectors(channels: Channels, members: Sequence[int]) -> list[Array]:
@@ -168,7 +168,3 @@ def _scale_vectors(channels: Channels, members: Sequence[int]) -> list[Array]:
 
 def _in_lanes(values: Array, dtype: str) -> Array:
     return np.pad(values, (0, -len(values) % _LANES)).astype(dtype)
-
-
-def _words(parts: Iterable[Array]) -> Array:
-    return np.frombuffer(b"".join(part.tobytes() for part in parts), "<u4")

@@ -12,7 +12,7 @@ from codegen.kernels.isa.helium.routines.panel import panel_tile
 from codegen.kernels.isa.helium.speeds import STRIDE
 from codegen.kernels.isa.helium.tiles import passes
 from codegen.kernels.nests import pools
-from codegen.kernels.nests.broadcast import binary
+from codegen.kernels.nests.broadcast import HAS_SHORT_EPILOGUE, binary
 from codegen.kernels.nests.dot import dot
 from codegen.kernels.nests.lookup import ONE_TABLE, lookup
 from codegen.kernels.nests.matrices import panels
@@ -31,7 +31,6 @@ _INTEGERS = ("int8", "int16")
 # The values that these routines take at once.
 _LANES = 8
 _TYPICAL_MULTIPLIER = Multiplier(TYPICAL_SCALE.multiplier, -1)
-_SMALL = (Rule("a multiplier below 1/2", lambda op: short_epilogue(op) is not None),)
 _NO_CEILING = Rule(
     "an activation with no upper limit",
     lambda op: integer_bounds(op)[1] == op.output.dtype.limits[1],
@@ -125,7 +124,13 @@ MICROKERNELS = (
         geometry=Geometry(lanes=_LANES),
     ),
     Microkernel(
-        binary, "mve", "helium/binary_run", Speed(), _SMALL, _INTEGERS, speed_on=_of_binary
+        binary,
+        "mve",
+        "helium/binary_run",
+        Speed(),
+        (HAS_SHORT_EPILOGUE,),
+        _INTEGERS,
+        speed_on=_of_binary,
     ),
     Microkernel(lookup, "", "helium/look_up_bytes", Speed(per_output=0.75), (ONE_TABLE,)),
     Microkernel(dot, "dot", "helium/dot", Speed(per_output=55), types=_INTEGERS, speed_on=_of_dot),

@@ -21,7 +21,6 @@ from codegen.kernels.nests.strips import lying, planes
 from codegen.kernels.nests.windows import product, window_of
 from codegen.kernels.protocol import Rule, Speed
 from codegen.kernels.requantise.channels import SCALING_RULES
-from codegen.kernels.requantise.modes import short_epilogue
 
 _TYPES = ("int8", "uint8", "int16")
 _RULES = (FIXED_OR_INT8, *SCALING_RULES)
@@ -69,7 +68,7 @@ MICROKERNELS = (
         "xtensa",
         "mac16/binary_run",
         Speed(),
-        (Rule("a multiplier below 1/2", lambda op: short_epilogue(op) is not None),),
+        (broadcast.HAS_SHORT_EPILOGUE,),
         speed_on=speeds.of_binary,
     ),
 )

@@ -27,7 +27,7 @@ _STRIDE = 64
 
 
 @lru_cache(maxsize=256)
-def _sample(routine: RoutineBuilder, core: Core, **parameters: Hashable) -> Listing:
+def _specimen(routine: RoutineBuilder, core: Core, **parameters: Hashable) -> Listing:
     return routine(core, **parameters).listing
 
 
@@ -60,7 +60,7 @@ def window_bytes(op: Op) -> int:
 
 def of_product(op: Op, speed: Speed, core: Core) -> Speed:
     tile = packing.product_tile(op)
-    listing = _sample(convolution.conv_tile, core, tile=tile, strides=(0, _STRIDE))
+    listing = _specimen(convolution.conv_tile, core, tile=tile, strides=(0, _STRIDE))
     per_output = loop_cycles(listing, convolution.EACH_PIXEL, core.table)
     per_channel = loop_cycles(listing, convolution.EACH_CHANNEL, core.table) - per_output
     widening = window_of(op).out_channels * per_channel
@@ -76,7 +76,7 @@ def of_product(op: Op, speed: Speed, core: Core) -> Speed:
 
 def of_vector(op: Op, speed: Speed, core: Core) -> Speed:
     tile, window = packing.vector_tile(op), window_of(op)
-    listing = _sample(dense.dense_tile, core, tile=tile, width=2)
+    listing = _specimen(dense.dense_tile, core, tile=tile, width=2)
     per_output = loop_cycles(listing, dense.EACH_BLOCK, core.table) / 2
     per_output += (2 * _CALL + 3 * tile.inputs) * window.groups / window.out_channels
     size = packing.in_rounds(tile.inputs) + 2 + 4 * len(tile.scaling.words)
@@ -86,7 +86,7 @@ def of_vector(op: Op, speed: Speed, core: Core) -> Speed:
 def of_planes(op: Op, speed: Speed, core: Core) -> Speed:
     window, tile = lying(window_of(op)), packing.sliding_tile(op)
     strides = PlaneStrides(*[_STRIDE] * len(PlaneStrides._fields))
-    listing = _sample(
+    listing = _specimen(
         depthwise.plane_tile, core, tile=tile, pixels=2, width=1, repeats=True, geometry=strides
     )
     per_tile, per_row = (
@@ -106,7 +106,7 @@ def of_planes(op: Op, speed: Speed, core: Core) -> Speed:
 def of_binary(op: Op, speed: Speed, core: Core) -> Speed:
     """As if both operands moved. Every symbol costs the same."""
     sides = tuple((op.output.dtype, term) for term in scaling(op).terms)
-    listing = _sample(
+    listing = _specimen(
         binary.binary_run, core, symbol="+", sides=sides, rest=1, epilogue=short_epilogue(op)
     )
     per_output = loop_cycles(listing, binary.EACH_TURN, core.table)

@@ -11,7 +11,7 @@ from codegen.kernels.isa.pie.affine import affine_of
 from codegen.kernels.isa.pie.lines import Placing, lines_of
 from codegen.kernels.isa.pie.routines import POOL_LANES, ROUTINES
 from codegen.kernels.nests import pools
-from codegen.kernels.nests.broadcast import binary, both_move
+from codegen.kernels.nests.broadcast import BOTH_MOVE, SYMBOLS, binary
 from codegen.kernels.nests.lookup import ONE_TABLE, lookup
 from codegen.kernels.nests.microkernel import Geometry, Microkernel
 from codegen.kernels.nests.windows import as_one_group, depthwise, product, window_of
@@ -67,7 +67,7 @@ _BY_ROWS = (
 
 def _is_affine(op: Op) -> bool:
     scales, zero_point = scaling(op), op.output.zero_point
-    key = speeds.SYMBOLS[op.kind], scales.terms, scales.multiplier, op.rounding, zero_point
+    key = SYMBOLS[op.kind], scales.terms, scales.multiplier, op.rounding, zero_point
     return affine_of(*key, output_clamp(op)) is not None
 
 
@@ -124,7 +124,7 @@ def microkernels(_: Core) -> Iterator[Microkernel]:
             geometry=Geometry(lanes=lanes),
         )
     rules = (
-        Rule("two operands that both vary along the last axis", both_move),
+        BOTH_MOVE,
         Rule("results that one affine map gives exactly", _is_affine),
     )
     in_runs = partial(binary, takes_runs=True)

@@ -17,7 +17,7 @@ from codegen.kernels.isa.pie.routines import ROUTINES
 from codegen.kernels.isa.pie.routines.binary import EACH_VECTOR
 from codegen.kernels.isa.pie.routines.common import EACH_PIXEL
 from codegen.kernels.isa.pie.routines.depthwise import SIDE_BY_SIDE
-from codegen.kernels.nests.broadcast import merge_dimensions
+from codegen.kernels.nests.broadcast import SYMBOLS, merge_dimensions
 from codegen.kernels.nests.microkernel import Packing
 from codegen.kernels.nests.windows import TapGeometry, as_one_group, unpadded_share, window_of
 from codegen.kernels.protocol import Speed
@@ -25,7 +25,6 @@ from codegen.ops.arithmetic.activation import output_clamp
 from codegen.ops.elementwise.binary import scaling
 from codegen.target import Core
 
-SYMBOLS = {"ADD": "+", "SUB": "-", "MUL": "*"}
 # Assumed, for the nests' C: to call a routine, to find the part of a window that is not padding,
 # and to find one tap's address.
 _CALL, _CLIPPING, _TAP = 25, 60, 10

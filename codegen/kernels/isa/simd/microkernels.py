@@ -9,7 +9,7 @@ from codegen.ir.geometry import Window
 from codegen.kernels.isa.simd import shapes, tiles
 from codegen.kernels.isa.simd.unit import VectorUnit
 from codegen.kernels.nests import pools
-from codegen.kernels.nests.broadcast import binary
+from codegen.kernels.nests.broadcast import HAS_SHORT_EPILOGUE, binary
 from codegen.kernels.nests.dot import dot
 from codegen.kernels.nests.dynamic import dynamic, rounding
 from codegen.kernels.nests.integer_recurrence import integer_recurrence
@@ -25,7 +25,6 @@ from codegen.kernels.nests.unary import unary
 from codegen.kernels.nests.windows import depthwise, product, window_of
 from codegen.kernels.protocol import SPECIALISES, Kernel, Rule, Speed
 from codegen.kernels.requantise.channels import SCALING_RULES
-from codegen.kernels.requantise.modes import short_epilogue
 from codegen.ops.linear.matrices import BATCH_MATMUL
 from codegen.ops.sequential.recurrent import LSTM
 from codegen.target import Core
@@ -40,7 +39,6 @@ _CALL_CYCLES = 15
 # The template whose macros round floats to int8 levels.
 _LEVELS = "simd/levels.j2"
 
-_SMALL = Rule("a multiplier below 1/2", lambda op: short_epilogue(op) is not None)
 _WHOLE_CHANNELS = Rule("at most one scale for each channel", lambda op: not op.input(1).block)
 _OF_BYTES = Rule("results of one byte", lambda op: op.output.dtype in (DType.INT8, DType.UINT8))
 
@@ -155,7 +153,9 @@ def _without_weights(unit: VectorUnit, micro: _Maker) -> Iterator[Microkernel]:
         own = micro(pools.sums, helper, Speed(0, taking(3).per_output, 5), types=(types,))
         yield replace(own, geometry=Geometry(lanes=8))
     yield micro(binary, "binary_run", taking(4), types=_FLOATS)
-    yield micro(binary, "binary_run", taking(10 + 2 * unit.rescaling), _SMALL, types=_QUANTISED)
+    yield micro(
+        binary, "binary_run", taking(10 + 2 * unit.rescaling), HAS_SHORT_EPILOGUE, types=_QUANTISED
+    )
     yield micro(unary, "unary_run", taking(12))
     yield micro(lookup, "look_up", taking(unit.rescaling), ONE_TABLE, _OF_BYTES)
     yield micro(softmax, "softmax_row", Speed(per_output=8 * unit.cycles))

@@ -14,7 +14,7 @@ from codegen.ir.geometry import Window
 from codegen.kernels.isa.simd.shapes import Workload, gathers, geometry_of, tile_for
 from codegen.kernels.isa.simd.unit import Product, VectorUnit
 from codegen.kernels.nests.matrix import Matrix
-from codegen.kernels.nests.microkernel import Blocks, Geometry, Movers, Packing
+from codegen.kernels.nests.microkernel import Blocks, Geometry, Movers, Packing, as_words
 from codegen.kernels.nests.strips import RowLayout
 from codegen.kernels.nests.windows import channel_blocks, window_of
 from codegen.kernels.portable.weighted.dynamic import BATCH
@@ -68,10 +68,6 @@ class VectorFilter:
     unrolled: int
 
 
-def _words_of(*parts: Array) -> Array:
-    return np.frombuffer(b"".join(part.tobytes() for part in parts), "<u4")
-
-
 def _grouped(filters: Array, group: int) -> Array:
     """From [channel, value] to [group of values, channel, value of the group]."""
     whole = np.pad(filters, ((0, 0), (0, -filters.shape[1] % group)))
@@ -120,7 +116,7 @@ def _packed(
             blocks.append(np.hstack([bias, filters]).T.astype(np.float32))
         else:
             weights = _grouped(filters, product.group).astype(stored.numpy)
-            blocks.append(_words_of(bias.astype("<i4"), weights, _padded(scales[cut], lanes).T))
+            blocks.append(as_words([bias.astype("<i4"), weights, _padded(scales[cut], lanes).T]))
     tile = VectorTile(matrix.filters.shape[1], matrix.epilogue, product.values, stored)
     streams = [Blocks("weights", blocks, matrix.model_bytes)]
     return Packing(tile, streams, shape.channels, shape.pixels)
@@ -209,7 +205,7 @@ def pack_depthwise(op: Op, unit: VectorUnit) -> Packing:
         else:
             passes = np.split(filters[order].astype("<i2"), window.taps // unrolled, axis=1)
             weights = (_grouped(taps, group) for taps in passes)
-            blocks.append(_words_of(bias[order].astype("<i4"), *weights, scales[cut][order].T))
+            blocks.append(as_words([bias[order].astype("<i4"), *weights, scales[cut][order].T]))
     shape = window.rows.kernel, window.columns.kernel
     tile = VectorFilter(*shape, matrix.epilogue, dtype, width, count % width > 0, unrolled)
     return Packing(tile, [Blocks("weights", blocks, matrix.model_bytes)], width)
